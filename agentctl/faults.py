@@ -1,0 +1,43 @@
+"""An exception in an agent, told with the author's own stack frames only."""
+
+import sysconfig
+import traceback
+from functools import cache
+from pathlib import Path
+
+from agentctl.errors import AgentctlError
+
+_OURS = Path(__file__).parent
+
+
+@cache
+def library_folders() -> tuple[Path, ...]:
+    return tuple({Path(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+
+
+def is_library_file(filename: str) -> bool:
+    path = Path(filename)
+    return "site-packages" in path.parts or any(path.is_relative_to(folder) for folder in library_folders())
+
+
+def summary(error: BaseException) -> str:
+    """One line that says what went wrong."""
+    if isinstance(error, AgentctlError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def author_traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    pending = [report]
+    while pending:
+        link = pending.pop()
+        link.stack = _author_frames(link.stack)
+        pending += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
+    return "".join(report.format()).rstrip()
+
+
+def _author_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
+    foreign = [f for f in stack if not f.filename.startswith("<frozen") and not Path(f.filename).is_relative_to(_OURS)]
+    # An agent that is itself an installed package has only library frames.
+    return traceback.StackSummary.from_list([f for f in foreign if not is_library_file(f.filename)] or foreign)

@@ -1,0 +1,30 @@
+"""SenseSpace's cards: a placeholder in the text, and an artifact with that id that holds the card."""
+
+import re
+from typing import NamedTuple
+
+from agentctl.protocol.model import Artifact, JsonObject, Part
+
+PLACEHOLDER = re.compile(r"<artifact>([^<>]{1,512})</artifact>")
+PAYLOAD_FIELDS = {"tool": ("tool", "result"), "miniapp": ("id", "url"), "payment": ("intent_id",)}
+
+
+class Card(NamedTuple):
+    artifact_id: str
+    type: str
+    payload: JsonObject
+
+    def as_artifact(self) -> Artifact:
+        return Artifact(self.artifact_id, [Part("data", data={"type": self.type, "payload": self.payload})])
+
+
+def placeholder(artifact_id: str) -> str:
+    return f"<artifact>{artifact_id}</artifact>"
+
+
+def card_in(artifact: Artifact) -> Card | None:
+    """The card that an artifact holds, of a known type or not."""
+    match artifact.parts:
+        case [Part(kind="data", data={"type": str(kind), "payload": dict(payload)})]:
+            return Card(artifact.artifact_id, kind, payload)
+    return None

@@ -1,0 +1,66 @@
+"""Where ids and times come from. They are passed in, which makes output reproducible."""
+
+import os
+import time
+from collections.abc import Callable
+from itertools import count
+
+
+def as_uuid(digits: str, version: int) -> str:
+    """30 hex digits, laid out as a UUID of this version."""
+    return f"{digits[:8]}-{digits[8:12]}-{version}{digits[12:15]}-a{digits[15:18]}-{digits[18:30]}"
+
+
+def random_id() -> str:
+    return as_uuid(os.urandom(15).hex(), 4)
+
+
+class Stamps:
+    def now(self) -> int:
+        return time.time_ns() // 1000
+
+    def task_id(self) -> str:
+        # Ids that rise with time keep the store's indexes compact; 72 random bits keep them unguessable.
+        return as_uuid(f"{self.now() // 1000:012x}{os.urandom(9).hex()}", 7)
+
+    def context_id(self) -> str:
+        return self.task_id()
+
+    def message_ids(self) -> Callable[[], str]:
+        """A source of ids for one task's messages: a random prefix and a counter, cheap enough for every token."""
+        return map(f"{random_id()[:24]}%012x".__mod__, count(1)).__next__
+
+    def artifact_id(self, task_id: str, turn: int, number: int) -> str:
+        """Derived, not drawn, so that a replayed task names its artifacts as it did the first time."""
+        from hashlib import blake2b
+
+        return as_uuid(blake2b(f"{task_id} {turn} {number}".encode(), digest_size=15).hexdigest(), 4)
+
+    def reference(self) -> str:
+        """Ties what a client is told about a failure to the server's log."""
+        return os.urandom(4).hex()
+
+
+class StableStamps(Stamps):
+    """The same ids and times on every run."""
+
+    def __init__(self) -> None:
+        self._counters = {prefix: count(1) for prefix in "1234"}
+
+    def _next(self, prefix: str) -> str:
+        return as_uuid(f"{prefix * 8}{next(self._counters[prefix]):022x}", 4)
+
+    def now(self) -> int:
+        return 1_767_225_600_000_000  # 2026-01-01
+
+    def task_id(self) -> str:
+        return self._next("1")
+
+    def context_id(self) -> str:
+        return self._next("2")
+
+    def message_ids(self) -> Callable[[], str]:
+        return lambda: self._next("3")
+
+    def reference(self) -> str:
+        return self._next("4")[-8:]

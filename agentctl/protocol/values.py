@@ -1,0 +1,122 @@
+"""Users' data on its way into JSON: copied at once, kept exact, or refused with the path to the fault."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 450  # well inside Python's recursion limit, which the JSON codec shares
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class NotJsonError(ValueError):
+    """The message starts with the path to the value."""
+
+
+def nests_past(document: bytes, limit: int) -> bool:
+    """Whether JSON text nests deeper than `limit`, found without parsing it."""
+    if document.count(b"[") + document.count(b"{") <= limit:
+        return False
+    structure = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    return any(map(limit.__lt__, accumulate(memoryview(steps).cast("b"))))
+
+
+def is_pydantic_model(value: object) -> bool:
+    return hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump")
+
+
+def _simplify(value: Any) -> Any:
+    if is_pydantic_model(value):
+        return value.model_dump(mode="json")
+    if isinstance(value, str):
+        return str.__str__(value)
+    for plain in (int, float):
+        if isinstance(value, plain):
+            return plain(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"is of type {type(value).__qualname__}")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_simplify).encode
+_FAILURES = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
+
+def capture(value: object, path: str = "value") -> Any:
+    """A deep copy of `value` that is made of JSON's own types."""
+    try:
+        document = _encode(value)
+        copy = msgspec.json.decode(document)
+    except _FAILURES as error:
+        _find_fault(value, path, [])
+        raise NotJsonError(f"{path} cannot be written as JSON ({error})") from None
+    # The encoder writes NaN and infinity as null, so only then is the slow walk needed.
+    if b"null" in document:
+        _find_fault(value, path, [])
+    if nests_past(document, MAX_DEPTH):
+        raise NotJsonError(f"{path} is nested more than {MAX_DEPTH} deep")
+    return copy
+
+
+def capture_text(text: str, path: str = "text") -> str:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise NotJsonError(f"{path} holds a lone surrogate, {text[error.start]!a}, at {error.start}") from None
+    return text
+
+
+def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    if is_pydantic_model(value):
+        try:
+            return _members(value.model_dump())
+        except _FAILURES:
+            return list(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple | set | frozenset):
+        return enumerate(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value).items()
+    return None
+
+
+def _find_fault(value: object, path: str, ancestors: list[int], pydantic_writes_it: bool = False) -> None:
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, float) and not math.isfinite(value):
+        raise NotJsonError(f"{path} is {value}, which JSON cannot hold")
+    if isinstance(value, str):
+        capture_text(value, path)
+    elif (members := _members(value)) is not None:
+        if id(value) in ancestors:
+            raise NotJsonError(f"{path} contains itself")
+        if len(ancestors) >= MAX_DEPTH:
+            raise NotJsonError(f"{path[:60]}... is nested more than {MAX_DEPTH} deep")
+        ancestors.append(id(value))
+        pydantic_writes_it = pydantic_writes_it or is_pydantic_model(value)
+        for key, member in members:
+            if not (pydantic_writes_it or type(key) is int or (type(key) is str and key.isascii())):
+                _try_encoding({key: 0}, f"{path} has the key {key!a}, which JSON cannot hold")
+            if member is not None:
+                _find_fault(member, f"{path}[{key!a}]", ancestors, pydantic_writes_it)
+        ancestors.pop()
+    elif not (pydantic_writes_it or isinstance(value, float)):
+        _try_encoding(value, f"{path} is of type {type(value).__qualname__}, which JSON cannot hold")
+
+
+def _try_encoding(value: object, complaint: str) -> None:
+    try:
+        _encode(value)
+    except _FAILURES:
+        raise NotJsonError(complaint) from None
