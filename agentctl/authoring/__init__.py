@@ -1,0 +1,1 @@
+"""What authors write with, and how what they yield becomes events."""

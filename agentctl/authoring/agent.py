@@ -1,0 +1,91 @@
+"""An agent as its author defined it."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, TypeVar
+
+from agentctl.authoring import sdk
+from agentctl.authoring.function import AgentFunction
+from agentctl.errors import AuthorError
+from agentctl.protocol import shapes
+from agentctl.protocol.card import Extension, Profile, Provider, Skill
+from agentctl.protocol.values import NotJsonError, capture
+
+T = TypeVar("T")
+
+
+class CardOptions(TypedDict, total=False):
+    """Skills, extensions, the provider and capabilities are dicts or the SDK's own objects."""
+
+    version: str
+    skills: Sequence[object]
+    examples: Sequence[str]
+    extensions: Sequence[object]
+    push_notifications: bool
+    capabilities: object
+    provider: object
+    default_input_modes: Sequence[str]
+    default_output_modes: Sequence[str]
+    documentation_url: str
+    icon_url: str
+
+
+@dataclass
+class Agent:
+    function: AgentFunction
+    profile: Profile
+    resumable: bool = False
+    quick_reply: AgentFunction | None = None
+    on_startup: list[Callable[[], Any]] = field(default_factory=list)
+    on_shutdown: list[Callable[[], Any]] = field(default_factory=list)
+
+
+def describe(function: AgentFunction, name: str | None, description: str | None, options: CardOptions) -> Profile:
+    """A profile that makes a valid card, whatever the author left out."""
+    if unknown := sorted(set(options) - CardOptions.__optional_keys__):
+        known = ", ".join(sorted(CardOptions.__optional_keys__))
+        raise AuthorError(f"@server.agent() has no option {unknown[0]!r}.", f"It takes resumable, {known}.")
+
+    def option(key: str, kind: type[T], default: T) -> T:
+        value = options.get(key)
+        return default if value is None else _read(key, value, kind)
+
+    name = _read("name", name or function.name, str)
+    description = _read("description", description or inspect.cleandoc(function.function.__doc__ or "") or name, str)
+    skills = option("skills", list[Skill], []) or [Skill(name=name, description=description)]
+    for skill in skills:
+        skill.name = skill.name or skill.id or name
+        skill.id = skill.id or re.sub(r"\W+", "-", skill.name.lower()).strip("-") or "skill"
+        skill.description = skill.description or skill.name
+        skill.tags = skill.tags or [skill.id]
+    skills[0].examples = [*option("examples", list[str], []), *(skills[0].examples or ())] or None
+    capabilities = option("capabilities", _Capabilities, _Capabilities())
+    everything = ["text/plain", "application/json", "*/*"]
+    return Profile(
+        name=name,
+        description=description,
+        version=option("version", str, "") or "0.1.0",
+        skills=skills,
+        input_modes=option("default_input_modes", list[str], []) or everything[: 1 if function.text_only else None],
+        output_modes=option("default_output_modes", list[str], []) or everything,
+        extensions=option("extensions", list[Extension], []) + list(capabilities.extensions),
+        push_notifications=option("push_notifications", bool, capabilities.push_notifications),
+        provider=_read("provider", options["provider"], Provider) if options.get("provider") else None,
+        documentation_url=option("documentation_url", str, "") or None,
+        icon_url=option("icon_url", str, "") or None,
+    )
+
+
+class _Capabilities(shapes.Shape):
+    extensions: tuple[Extension, ...] = ()
+    push_notifications: bool = False
+
+
+def _read(key: str, value: object, kind: type[T]) -> T:
+    plain = list(map(sdk.to_json, value)) if isinstance(value, list | tuple) else sdk.to_json(value)
+    try:
+        return shapes.read(capture(plain, key), kind)
+    except (shapes.ShapeError, NotJsonError) as error:
+        raise AuthorError(f"@server.agent({key}=...) is not valid: {error}.") from None

@@ -1,0 +1,57 @@
+"""SenseSpace's cards. `text` goes before the placeholder; yielding an `artifact_id` again replaces its card."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from agentctl.authoring.ids import new_artifact_id
+from agentctl.protocol.model import JsonObject
+
+
+@dataclass(kw_only=True)
+class CardWrapper(ABC):
+    type: ClassVar[str]
+
+    text: str = ""
+    artifact_id: str = field(default_factory=new_artifact_id)
+
+    @abstractmethod
+    def payload(self) -> JsonObject: ...
+
+
+@dataclass
+class Tool(CardWrapper):
+    """A tool call and its result."""
+
+    type = "tool"
+
+    name: str
+    result: Any = ""
+
+    def payload(self) -> JsonObject:
+        return {"tool": self.name, "result": self.result}
+
+
+@dataclass
+class MiniApp(CardWrapper):
+    """A button that opens a registered miniapp. The URL must be on the domain registered for `id`."""
+
+    type = "miniapp"
+
+    id: str
+    url: str
+
+    def payload(self) -> JsonObject:
+        return {"id": self.id, "url": self.url}
+
+
+@dataclass
+class Payment(CardWrapper):
+    """A request to confirm a payment intent."""
+
+    type = "payment"
+
+    intent_id: str
+
+    def payload(self) -> JsonObject:
+        return {"intent_id": self.intent_id}

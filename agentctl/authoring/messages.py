@@ -1,0 +1,62 @@
+"""Messages and artifacts as an agent reads them."""
+
+import builtins
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentctl.protocol.model import Artifact, JsonObject, Message, Part, Role, text_of
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that came inline (`bytes`) or as a link (`url`). A link is never fetched for you."""
+
+    name: str | None = None
+    media_type: str | None = None
+    bytes: builtins.bytes | None = field(default=None, repr=False)
+    url: str | None = None
+
+
+@dataclass
+class Content:
+    parts: list[Part]
+    metadata: JsonObject
+
+    @property
+    def text(self) -> str:
+        """The text parts, a line apart."""
+        return text_of(self.parts)
+
+    @property
+    def data(self) -> list[Any]:
+        """The value of each data part."""
+        return [part.data for part in self.parts if part.kind == "data"]
+
+    @property
+    def files(self) -> list[File]:
+        return [File(p.filename, p.media_type, p.raw, p.url) for p in self.parts if p.kind == "file"]
+
+
+@dataclass
+class UserMessage(Content):
+    """A message from the client. In `RunContext.history`, `role` tells the client's from the agent's."""
+
+    message_id: str
+    role: Role = "user"
+    reference_task_ids: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, message: Message) -> "UserMessage":
+        references = message.reference_task_ids or []
+        return cls(message.parts, message.metadata or {}, message.message_id, message.role, references)
+
+
+@dataclass
+class ArtifactContent(Content):
+    artifact_id: str
+    name: str | None = None
+    description: str | None = None
+
+    @classmethod
+    def of(cls, artifact: Artifact) -> "ArtifactContent":
+        return cls(artifact.parts, artifact.metadata or {}, artifact.artifact_id, artifact.name, artifact.description)

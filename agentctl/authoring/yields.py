@@ -1,0 +1,216 @@
+"""What an agent yields, turned into events. Every command and server goes through here."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentctl.authoring import sdk
+from agentctl.authoring.cards import CardWrapper
+from agentctl.authoring.parts import file_part, read_part, read_parts
+from agentctl.authoring.wrappers import AgentArtifact, AgentMessage, ArtifactChunk, InputRequired, Metadata
+from agentctl.errors import AuthorError
+from agentctl.protocol import sensespace
+from agentctl.protocol.lifecycle import TRANSITIONS, State
+from agentctl.protocol.model import Artifact, ArtifactUpdate, Event, Message, Part, Status, StatusUpdate, Token
+from agentctl.protocol.shapes import ShapeError, parse_time
+from agentctl.protocol.stamps import Stamps
+from agentctl.protocol.values import NotJsonError, capture, capture_text
+
+_INSTEAD = "Yield a str, dict, list, Path, AgentMessage, AgentArtifact, InputRequired or card instead."
+_INSTEAD_OF = {
+    "bytes": "Yield AgentArtifact(parts=[the_bytes]) for a file, or decode them to a str.",
+    "int": "Yield str(value) for text, or {'value': value} for data.",
+    "float": "Yield str(value) for text, or {'value': value} for data.",
+    "bool": "Yield str(value) for text, or {'value': value} for data.",
+    "tuple": "Yield each item by itself, or list(value) for data.",
+    "coroutine": "Await it first.",
+    "generator": "Yield each of its items: `for item in value: yield item`.",
+    "async_generator": "Yield each of its items: `async for item in value: yield item`.",
+    "UserMessage": "Yield its .text, or AgentMessage(parts=message.parts).",
+}
+
+
+class Translator:
+    """Translates the yields of one task. Values are copied as they pass, so later changes to them change nothing."""
+
+    def __init__(self, task_id: str, context_id: str, stamps: Stamps) -> None:
+        self._ids = task_id, context_id
+        self._stamps = stamps
+        self._message_id = stamps.message_ids()
+        self._turn = self._artifacts_named = 0
+        self._takes_chunks: dict[str, bool] = {}  # every artifact so far, and whether it is still open
+
+    def next_turn(self) -> None:
+        self._turn += 1
+        self._artifacts_named = 0
+
+    def new_artifact_id(self) -> str:
+        self._artifacts_named += 1
+        return self._stamps.artifact_id(self._ids[0], self._turn, self._artifacts_named)
+
+    def status(self, state: State, text: str = "") -> StatusUpdate:
+        """An update that the runtime makes itself."""
+        message = self._new_message([Part("text", text.encode(errors="replace").decode())]) if text else None
+        return StatusUpdate(*self._ids, Status(state, self._stamps.now(), message))
+
+    def events(self, value: object) -> Sequence[Event]:
+        """Raises AuthorError for a value that cannot be sent, and a yielded exception as itself."""
+        if type(value) is str and value.isascii():
+            return (Token(value, self._message_id(), self._stamps.now()),) if value else ()
+        try:
+            return self._events(value)
+        except (NotJsonError, ShapeError, msgspec.ValidationError) as error:
+            raise AuthorError(f"Cannot send this {type(value).__name__}: {error}.") from None
+
+    def message(self, value: object) -> Message:
+        """`value` as one message that belongs to no task."""
+        match self.events(value):
+            case [Token() as token]:
+                message = token.as_update(*self._ids).status.message
+            case [StatusUpdate(status=Status(state="working") as status)]:
+                message = status.message
+            case _:
+                message = None
+        if not (message and message.parts):
+            raise AuthorError(f"A {type(value).__name__} is not one message.", "Return a str, dict or AgentMessage.")
+        return msgspec.structs.replace(message, task_id=None)
+
+    def _events(self, value: object) -> Sequence[Event]:
+        match value:
+            case None:
+                return ()
+            case BaseException():
+                raise value
+            case Metadata():
+                return self._working(self._new_message([], metadata=capture(dict(value), "metadata")))
+            case AgentMessage():
+                message = self._read_message(value)
+                has_extras = value.message_id or value.metadata or value.extensions or value.reference_task_ids
+                return self._working(message, joins=not has_extras)
+            case InputRequired():
+                return (self._update(self._read_question(value)),)
+            case ArtifactChunk():
+                return self._artifact(self._read_artifact(value), True, bool(value.last_chunk))
+            case AgentArtifact():
+                return self._artifact(self._read_artifact(value))
+            case CardWrapper():
+                return self._card(value)
+            case Path():
+                part = file_part(value)
+                return self._artifact(Artifact(self.new_artifact_id(), [part], part.filename))
+        model = sdk.to_model(value) if sdk.sdk_name(type(value)) else None
+        if model is None and not isinstance(value, bytes | bytearray):
+            model = read_part(value)
+        if model is None:
+            name = type(value).__name__
+            raise AuthorError(f"Cannot send a value of type {name}.", _INSTEAD_OF.get(name, _INSTEAD))
+        return self._model_events(model)
+
+    def _model_events(
+        self, model: Part | Message | Artifact | Status | StatusUpdate | ArtifactUpdate
+    ) -> Sequence[Event]:
+        match model:
+            case Part():
+                return self._working(self._new_message([model]), joins=True)
+            case Message():
+                return self._working(model)
+            case Artifact():
+                return self._artifact(model)
+            case Status():
+                return (self._update(model),)
+            case StatusUpdate():
+                return (self._update(model.status, model.metadata),)
+            case ArtifactUpdate():
+                return self._artifact(model.artifact, model.append, model.last_chunk, model.metadata)
+
+    def _new_message(self, parts: list[Part], **fields: Any) -> Message:
+        return Message(self._message_id(), "agent", parts, *self._ids, **fields)
+
+    def _working(self, message: Message, joins: bool = False) -> Sequence[Event]:
+        if joins and len(message.parts) == 1 and message.parts[0].is_plain_text:
+            text = message.parts[0].text
+            return (Token(text, message.message_id, self._stamps.now()),) if text else ()
+        return (self._update(Status("working", message=message)),)
+
+    def _update(self, status: Status, metadata: dict[str, Any] | None = None) -> StatusUpdate:
+        if status.state not in TRANSITIONS["working"]:
+            allowed = ", ".join(sorted(TRANSITIONS["working"]))
+            raise AuthorError(f"A running task cannot become {status.state}.", f"Use one of {allowed}.")
+        if status.timestamp is None:
+            status.timestamp = self._stamps.now()
+        if message := status.message:
+            message.task_id, message.context_id = self._ids
+            if message.message_id == sdk.UNNAMED:
+                message.message_id = self._message_id()
+        return StatusUpdate(*self._ids, status, metadata)
+
+    def _artifact(
+        self,
+        artifact: Artifact,
+        append: bool = False,
+        last_chunk: bool | None = True,
+        metadata: dict[str, Any] | None = None,
+    ) -> Sequence[Event]:
+        if artifact.artifact_id in (sdk.UNNAMED, ""):
+            artifact.artifact_id = self.new_artifact_id()
+        is_open = self._takes_chunks.get(artifact.artifact_id)
+        if append and is_open is False:
+            cause = f"The artifact {artifact.artifact_id!r} already had its last chunk."
+            raise AuthorError(cause, "Give a new artifact a new artifact_id.")
+        self._takes_chunks[artifact.artifact_id] = not last_chunk
+        return (ArtifactUpdate(*self._ids, artifact, append and bool(is_open), last_chunk, metadata),)
+
+    def _card(self, wrapper: CardWrapper) -> Sequence[Event]:
+        artifact_id = capture_text(str(wrapper.artifact_id), "artifact_id")
+        tag = sensespace.placeholder(artifact_id)
+        if not sensespace.PLACEHOLDER.fullmatch(tag):
+            raise AuthorError(f"{artifact_id!r} cannot be a card's id.", "Use 1 to 512 characters, without < or >.")
+        card = sensespace.Card(artifact_id, wrapper.type, capture(wrapper.payload(), "payload"))
+        words = [wrapper.text] if artifact_id in self._takes_chunks else [wrapper.text, tag]
+        text = " ".join(str(word) for word in words if word)
+        return (*self.events(text), *self._artifact(card.as_artifact(), last_chunk=None))
+
+    def _read_message(self, wrapper: AgentMessage) -> Message:
+        if wrapper.text is not None and not isinstance(wrapper.text, str):
+            raise AuthorError(f"text is of type {type(wrapper.text).__name__}.", "Give a str, or use parts=[...].")
+        message = _checked(
+            Message,
+            message_id=wrapper.message_id or self._message_id(),
+            role="agent",
+            metadata=wrapper.metadata,
+            extensions=wrapper.extensions,
+            reference_task_ids=wrapper.reference_task_ids,
+        )
+        message.parts = read_parts(wrapper.parts if wrapper.text is None else [wrapper.text])
+        return message  # type: ignore[no-any-return]
+
+    def _read_question(self, wrapper: InputRequired) -> Status:
+        given = wrapper.message
+        if given is None and (wrapper.text is not None or wrapper.parts):
+            given = AgentMessage(wrapper.text, parts=wrapper.parts)
+        message = self._read_message(given) if isinstance(given, AgentMessage) else sdk.to_model(given)
+        if given is not None and not isinstance(message, Message):
+            raise AuthorError(f"message is of type {type(given).__name__}.", "Give an AgentMessage, or use text=.")
+        return Status(wrapper.state, parse_time(wrapper.timestamp) if wrapper.timestamp else None, message)
+
+    def _read_artifact(self, wrapper: AgentArtifact) -> Artifact:
+        artifact: Artifact = _checked(
+            Artifact,
+            artifact_id=wrapper.artifact_id,
+            name=wrapper.name,
+            description=wrapper.description,
+            metadata=wrapper.metadata,
+            extensions=wrapper.extensions,
+        )
+        artifact.parts = read_parts(wrapper.parts)
+        if not artifact.parts and not isinstance(wrapper, ArtifactChunk):
+            raise AuthorError("An artifact needs at least one part.")
+        return artifact
+
+
+def _checked(kind: type[Message | Artifact], **fields: object) -> Any:
+    """A message or artifact with no parts yet, its fields copied and of the right types."""
+    copied = {name: capture(value, name) for name, value in fields.items() if value is not None}
+    return msgspec.convert(copied | {"parts": []}, kind)

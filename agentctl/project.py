@@ -1,0 +1,134 @@
+"""Finding the project and its agent, without importing anything of it."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentctl.errors import AgentctlError
+
+STATE_FOLDER = ".agentctl"
+
+
+class NoAgentError(AgentctlError):
+    pass
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: dict[str, Any]  # the [tool.agentctl] table
+
+    @classmethod
+    def around(cls, folder: Path) -> "Project":
+        """The project of the nearest pyproject.toml, or else `folder` alone."""
+        for root in (folder, *folder.parents):
+            if (file := root / "pyproject.toml").is_file():
+                try:
+                    config = tomllib.loads(read_text(file)).get("tool", {}).get("agentctl", {})
+                except tomllib.TOMLDecodeError as error:
+                    raise AgentctlError(f"{file} is not valid TOML: {error}.") from None
+                if not isinstance(config, dict) or not isinstance(config.get("agent", ""), str):
+                    raise AgentctlError(f"[tool.agentctl] in {file} is not valid.", 'Write agent = "agent.py" in it.')
+                return cls(root, config)
+        return cls(folder, {})
+
+    def dotenv(self) -> dict[str, str]:
+        file = self.root / ".env"
+        if not file.is_file():
+            return {}
+        from io import StringIO
+
+        from dotenv import dotenv_values
+
+        return {
+            key: value for key, value in dotenv_values(stream=StringIO(read_text(file))).items() if value is not None
+        }
+
+    def export_dotenv(self) -> None:
+        """Give the agent the variables in .env. Those that are set already win."""
+        for key, value in self.dotenv().items():
+            os.environ.setdefault(key, value)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where an agent is. `file` is None for a module that is installed and not in the project."""
+
+    project: Project
+    module: str
+    attribute: str | None
+    file: Path | None
+    import_root: Path
+
+    def __str__(self) -> str:
+        place = os.path.relpath(self.file, self.project.root) if self.file else self.module
+        return f"{place}:{self.attribute}" if self.attribute else place
+
+    @property
+    def default_store(self) -> Path:
+        """The project's own agent keeps its store wherever its code moves. Any other gets a store of its own."""
+        main = _parse(self.project.config.get("agent", "agent.py"), self.project.root, self.project)
+        same_file = main.file == self.file and (self.file or main.module == self.module)
+        if same_file and self.attribute in (None, main.attribute or "server"):
+            name = "tasks"
+        else:
+            name = re.sub(r"\W+", "-", str(self).removesuffix(":server").replace(".py", "")).strip("-")
+        return self.project.root / STATE_FOLDER / f"{name}.db"
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise AgentctlError(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except OSError as error:
+        raise AgentctlError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def find_target(given: str | None = None, folder: Path | None = None) -> Target:
+    """`given` is `agent.py`, `agent.py:server`, `package.module:server` or a folder, relative to `folder`."""
+    folder = (folder or Path.cwd()).resolve()
+    if given and (folder / given).is_dir():
+        return find_target(None, folder / given)
+    if given:
+        target = _parse(given, folder)
+    elif configured := (project := Project.around(folder)).config.get("agent"):
+        target = _parse(configured, project.root, project)
+    else:
+        homes = [home for home in (folder, project.root) if (home / "agent.py").is_file()]
+        if not homes:
+            fix = "Run `agentctl new` to create one, or name yours, such as my_agent.py."
+            raise NoAgentError(f"No agent found: there is no agent.py in {folder}.", fix)
+        target = _parse("agent.py", homes[0], project)
+    if target.file and not target.file.is_file():
+        fix = "Name a Python file, a folder or package.module:server."
+        raise NoAgentError(f"No agent found: {target.file} does not exist.", fix)
+    return target
+
+
+def target_of_file(file: Path, attribute: str | None = None, project: Project | None = None) -> Target:
+    names = [] if file.stem == "__init__" else [file.stem]
+    import_root = file.parent
+    while (import_root / "__init__.py").is_file() and import_root.name.isidentifier():
+        names.insert(0, import_root.name)
+        import_root = import_root.parent
+    return Target(project or Project.around(file.parent), ".".join(names), attribute, file, import_root)
+
+
+def _parse(text: str, folder: Path, project: Project | None = None) -> Target:
+    place, colon, attribute = text.rpartition(":")
+    if not (colon and attribute.isidentifier()):  # the colon of a Windows drive names no variable
+        place, attribute = text, ""
+    names = place.split(".")
+    if place.endswith(".py") or not all(name.isidentifier() for name in names):
+        return target_of_file((folder / place).resolve(), attribute or None, project)
+    project = project or Project.around(folder)
+    for import_root in (folder, project.root, project.root / "src"):
+        stem = import_root.joinpath(*names)
+        for file in (stem / "__init__.py", stem.with_suffix(".py")):
+            if file.is_file():
+                return Target(project, place, attribute or None, file, import_root)
+    return Target(project, place, attribute or None, None, folder)

@@ -1,0 +1,108 @@
+"""A server's settings. A flag beats an AGENTCTL_* variable, which beats .env, which beats [tool.agentctl]."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta
+
+from agentctl.errors import UsageError
+from agentctl.project import Target
+
+Positive = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    public_url: str | None = None
+    cors: tuple[str, ...] = ()
+    store: str = "memory"
+    workers: Positive = 1
+    no_auth: bool = False
+    tokens: tuple[str, ...] = ()
+    allow_private_webhooks: bool = False
+    log_format: Literal["auto", "json", "text"] = "auto"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    max_body: Positive = 32 * 2**20
+    max_depth: Annotated[int, Meta(ge=10, le=400)] = 128
+    max_running: Positive = 10_000
+    max_waiting: Positive = 10_000
+    wait_timeout: Seconds = 24 * 3600
+    retention_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
+    drain_timeout: Annotated[float, Meta(ge=0)] = 20
+    lease: Seconds = 15
+
+    watch: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    poll: bool = False
+    load_timeout: Seconds = 30
+
+
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+
+
+def load_settings(target: Target, flags: Mapping[str, object]) -> Settings:
+    """`flags` go by field name, and None means not given."""
+    project = target.project
+    config = {key.replace("-", "_"): value for key, value in project.config.items() if key != "agent"}
+    sources: list[tuple[str, Mapping[str, object]]] = [
+        ("{} in [tool.agentctl]", config),
+        ("AGENTCTL_{} in .env", _prefixed(project.dotenv())),
+        ("AGENTCTL_{}", _prefixed(os.environ)),
+        ("--{}", flags),
+    ]
+    values: dict[str, Any] = {"store": str(target.default_store)}
+    for label, source in sources:
+        for name, value in source.items():
+            if value is not None and value != []:
+                spelling = name.upper() if "AGENTCTL" in label else name.replace("_", "-")
+                values[name] = _convert(name, value, label.format(spelling))
+        if source.get("store") and is_file_store(values["store"]):
+            path = os.path.expanduser(values["store"].removeprefix("sqlite:///"))  # noqa: PTH111
+            values["store"] = os.path.abspath(path if source is flags else project.root / path)  # noqa: PTH100
+    return Settings(**values)
+
+
+def is_file_store(location: str) -> bool:
+    return location != "memory" and (location.startswith("sqlite:///") or "://" not in location)
+
+
+def _prefixed(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name in _TYPES if (value := variables.get(f"AGENTCTL_{name.upper()}"))}
+
+
+def _convert(name: str, value: object, label: str) -> object:
+    if name not in _TYPES:
+        raise UsageError(f"There is no setting {label}.", f"The settings are {', '.join(_TYPES).replace('_', '-')}.")
+    if isinstance(value, str) and _TYPES[name] == tuple[str, ...]:
+        value = [item.strip() for item in value.split(",") if item.strip()]
+    try:
+        converted = msgspec.convert(value, _TYPES[name], strict=False)
+        if name == "public_url":
+            return _web_address(converted).rstrip("/") + "/"
+        if name == "cors":
+            return tuple(origin if origin == "*" else origin_of(_web_address(origin)) for origin in converted)
+    except ValueError as error:
+        raise UsageError(f"{label} is not valid: {error}.") from None
+    return converted
+
+
+def _web_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\s@?#]", url):
+        raise ValueError("expected a plain address such as https://agent.example.com")
+    if parts.hostname in ("0.0.0.0", "::"):
+        raise ValueError(f"no client can reach {parts.hostname}")
+    return url
+
+
+def origin_of(url: str) -> str:
+    """As a browser writes it in the Origin header."""
+    parts = urlsplit(url.lower())
+    return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
