@@ -1,0 +1,54 @@
+"""Reading a task's log as it grows, whichever process writes it."""
+
+from agentctl.protocol.jsonrpc import Code, RpcError
+from agentctl.protocol.log import Entry
+from agentctl.protocol.model import Task, closes_stream
+from agentctl.runtime.livelog import LiveLog
+from agentctl.runtime.owner import Owner, stopping
+from agentctl.store import queries
+
+OWNER_CHECK_SECONDS = 0.5  # how often a quiet task's owner is checked for signs of life
+
+
+def not_found(task_id: str) -> RpcError:
+    return RpcError(Code.TASK_NOT_FOUND, f"There is no task {task_id[:80]!r}.")
+
+
+async def next_entries(owner: Owner, task_id: str, position: int) -> list[Entry]:
+    """Committed entries from `position` on, as soon as there are any. None are left only of a task that has ended."""
+    while not (entries := await owner.store.read(queries.entries_from, task_id, position)):
+        row = await owner.current_row(task_id)
+        if row is None:
+            raise not_found(task_id)
+        if row.length <= position:
+            if row.owner is None:
+                break
+            if owner.has_stopped:
+                raise stopping()
+            await owner.store.watcher.growth(task_id, position, OWNER_CHECK_SECONDS)
+    return entries
+
+
+class Follower:
+    """One stream: `task` as it stood at `position`, and then the log up to its next closing update."""
+
+    def __init__(self, owner: Owner, task: Task, position: int, log: LiveLog | None) -> None:
+        self.task = task
+        self.position = position
+        self.log = log
+        self.is_done = False
+        self._owner = owner
+
+    async def next(self) -> list[Entry]:
+        if self.log:
+            entries = await self.log.read(self.position)
+        else:
+            entries = await next_entries(self._owner, self.task.id, self.position)
+            self.is_done = not entries
+        for index, entry in enumerate(entries):
+            if closes_stream(entry):
+                self.is_done = True
+                del entries[index + 1 :]
+                break
+        self.position += len(entries)
+        return entries

@@ -1,0 +1,92 @@
+"""A production server's log: a line for each turn, the task's id on every line, and no secrets on any."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from urllib.parse import unquote
+
+import msgspec
+
+from agentctl.printable import printable
+from agentctl.protocol.lifecycle import State
+from agentctl.runtime.observer import Observer, logger
+from agentctl.settings import Settings
+
+_current_task: ContextVar[str | None] = ContextVar("current_task", default=None)
+_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|SECRET|TOKEN|PASSWORD|PGPASSWORD)($|_)", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # shorter values of such variables are flags and counts, and would blot out ordinary words
+_FACTS = ("task_id", "context_id", "state", "reference")
+
+
+class LoggingObserver(Observer):
+    @contextmanager
+    def running(self, task_id: str, context_id: str) -> Iterator[None]:
+        _current_task.set(task_id)  # each task has a context of its own, so nothing needs resetting
+        yield
+
+    def closed(self, task_id: str, context_id: str, state: State) -> None:
+        logger.info("Task %s", state, extra={"task_id": task_id, "context_id": context_id, "state": state})
+
+
+def production_observer() -> Observer:
+    # An app that has set up OpenTelemetry has imported it, and one that has not should not pay for it.
+    if "opentelemetry.sdk.trace" in sys.modules:
+        from agentctl.runtime.spans import SpanObserver
+
+        return SpanObserver()
+    return LoggingObserver()
+
+
+class Redactor:
+    """Blots out the secrets that this process knows of, wherever an exception's text may have picked them up."""
+
+    def __init__(self, settings: Settings) -> None:
+        secrets = {v for name, v in os.environ.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET}
+        secrets |= {entry.partition(":")[2].strip() or entry for entry in settings.tokens}
+        for found in re.findall(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)", settings.store):
+            secrets |= {"".join(found), unquote("".join(found))}
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            if secret in text:  # as a whole word, or a short password would eat into other words
+                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "[secret]", text)
+        return text
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool, redact: Redactor) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._redact = redact
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = self._redact(super().format(record))
+        facts = {name: str(value) for name in _FACTS if (value := getattr(record, name, None))}
+        if task_id := _current_task.get():
+            facts.setdefault("task_id", task_id)
+        time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
+        if not self._as_json:
+            subject = f" [{facts['task_id']}]" if "task_id" in facts else ""
+            return printable(f"{time.astimezone():%H:%M:%S} {level:<7}{subject} {message}")
+        message = message.encode(errors="replace").decode()
+        line = msgspec.json.encode({"time": time, "level": level, "logger": record.name, "message": message, **facts})
+        return line.decode()
+
+
+def configure_logs(settings: Settings) -> None:
+    """Send every logger to stderr, unless the author has set up logging already."""
+    logger.setLevel(settings.log_level.upper())
+    if logging.root.handlers:
+        return
+    as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json, Redactor(settings)))
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
+    for chatty in ("uvicorn", "httpx", "httpx2", "httpcore"):  # httpx would log URLs, with any secrets in them
+        logging.getLogger(chatty).setLevel(max(logging.WARNING, logger.level))

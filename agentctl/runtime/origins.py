@@ -1,0 +1,40 @@
+"""The file, line and source of a yield."""
+
+import inspect
+import linecache
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from agentctl.protocol.model import Origin
+
+_MAX_SOURCE_LINES = 8
+
+
+def origin_of(value: object, frame: FrameType | None, function: Callable[..., object]) -> Origin:
+    """With no frame the value was returned, and the function's `def` stands for it."""
+    kind = type(value).__name__
+    if frame:
+        return _at_instruction(frame.f_code, frame.f_lasti, kind)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return Origin("", 0, "", kind)
+    lines = linecache.getlines(code.co_filename)
+    starts = (n for n, text in enumerate(lines, 1) if n >= code.co_firstlineno and "def " in text)
+    line = next(starts, code.co_firstlineno)
+    return _origin(code, line, line, kind)
+
+
+@lru_cache(maxsize=1024)
+def _at_instruction(code: CodeType, offset: int, kind: str) -> Origin:
+    first, last, _, _ = list(code.co_positions())[offset // 2]
+    return _origin(code, first or code.co_firstlineno, last or first or code.co_firstlineno, kind)
+
+
+def _origin(code: CodeType, first: int, last: int, kind: str) -> Origin:
+    from textwrap import dedent
+
+    lines = linecache.getlines(code.co_filename)[first - 1 : last][:_MAX_SOURCE_LINES]
+    file = code.co_filename.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
+    return Origin(file.encode(errors="replace").decode(), first, dedent("".join(lines)).rstrip(), kind)
