@@ -1,0 +1,61 @@
+"""The entry point, and the one handler of errors."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from agentctl import __version__
+from agentctl.errors import AgentctlError
+
+# Each is a module here with `register(app, arguments)`, and imports what it works with only when it runs.
+COMMANDS = ("new", "dev", "emit", "inspect", "send", "chat", "task", "serve")
+
+
+def _show_version(wanted: bool | None) -> None:
+    if wanted:
+        print(f"agentctl {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool | None, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = None,
+) -> None:
+    """Create A2A agents, run them with hot reload, and see the exact frames that each yield sends."""
+
+
+def build_app(arguments: list[str]) -> typer.Typer:
+    """Typer works through every command that it is given, so it gets only the one that is called."""
+    called = arguments[:1] if arguments and arguments[0] in COMMANDS else None
+    app = typer.Typer(
+        name="agentctl",
+        no_args_is_help=True,
+        add_completion=not called,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root if not called else lambda: None)
+    for name in called or COMMANDS:
+        import_module(f"agentctl.cli.{name}").register(app, arguments[1:] if called else [])
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        try:
+            build_app(sys.argv[1:])(prog_name="agentctl")
+        finally:
+            sys.stdout.flush()
+    except AgentctlError as error:
+        from agentctl.cli.terminal import show_error
+
+        show_error(error)
+        sys.exit(error.exit_code)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,0 +1,19 @@
+"""The options that `dev` and `serve` share. None means not given, so that the other sources of settings count."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+TargetArgument = Annotated[
+    str | None,
+    Argument(metavar="[TARGET]", help="agent.py, package.module:server or a folder. Default: the project's agent."),
+]
+Host = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on.", show_default="127.0.0.1")]
+Port = Annotated[int | None, Option(metavar="NUMBER", help="The port. 0 picks a free one.", show_default="8000")]
+PublicUrl = Annotated[str | None, Option(metavar="URL", help="The URL that clients use, through a tunnel or proxy.")]
+Store = Annotated[
+    str | None,
+    Option(metavar="PLACE", help="A SQLite file, memory, or a postgresql:// URL.", show_default=".agentctl/tasks.db"),
+]
+Cors = Annotated[list[str] | None, Option(metavar="ORIGIN", help="Let pages from this origin call. Repeatable.")]
+NoAuth = Annotated[bool | None, Option("--no-auth", help="Say that an agent open to other machines needs no auth.")]

@@ -1,0 +1,1 @@
+"""`agentctl dev`: hot reload, and the playground."""

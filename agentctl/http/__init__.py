@@ -1,0 +1,1 @@
+"""The agent on HTTP: the ASGI app, its guards, auth and push notifications."""

@@ -1,0 +1,171 @@
+"""The JSON-RPC endpoint: from a request's bytes to the runtime, and from there to the answer's bytes."""
+
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qs
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from agentctl import faults
+from agentctl.errors import StoreError
+from agentctl.http.auth import Authenticator
+from agentctl.http.body import read_json_body
+from agentctl.http.guards import Headers, is_direct_local
+from agentctl.http.responder import Responder
+from agentctl.protocol import calls, jsonrpc, versions
+from agentctl.protocol.codec import Codec
+from agentctl.protocol.frames import Framer
+from agentctl.protocol.jsonrpc import Code, RequestId, RpcError
+from agentctl.protocol.log import Effect, Received
+from agentctl.protocol.model import Message
+from agentctl.runtime.follower import Follower
+from agentctl.runtime.intake import negotiate_extensions
+from agentctl.runtime.observer import request_headers
+from agentctl.runtime.runtime import Requester, Runtime
+
+if TYPE_CHECKING:
+    from agentctl.http.push import Push
+
+_NOT_SENT = (Received, Effect)
+
+
+def requested_version(scope: Scope, headers: Headers) -> str:
+    if (header := headers.get(b"a2a-version")) is not None or not scope["query_string"]:
+        return (header or b"").decode("latin-1")
+    query: str = scope["query_string"].decode("latin-1")
+    return parse_qs(query).get("A2A-Version", [""])[0]
+
+
+async def refuse(scope: Scope, headers: Headers, receive: Receive, send: Send, error: RpcError) -> None:
+    """Answer a request that was not even read."""
+    codec = versions.codec_for(requested_version(scope, headers)) or versions.CODECS["1.0"]
+    with Responder(receive, send, is_stream=False) as responder:
+        if error.http_status == 401:
+            responder.headers.append((b"www-authenticate", b"Bearer"))
+        await responder.finish(jsonrpc.dump_error(None, codec.error(error)), error.http_status)
+
+
+class Endpoint:
+    def __init__(self, runtime: Runtime, auth: Authenticator | None, push: "Push | None", is_dev: bool) -> None:
+        self._runtime = runtime
+        self._owner = runtime.owner
+        self._auth = auth
+        self._push = push
+        self._is_dev = is_dev
+
+    async def __call__(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        settings = self._owner.settings
+        request_headers.set(headers)
+        is_developer = self._is_dev and is_direct_local(scope, headers)
+        try:
+            requester = Requester(await self._auth.identify(scope) if self._auth else None, is_developer)
+        except (Exception, SystemExit) as error:
+            return await refuse(scope, headers, receive, send, self._public(error, is_developer))
+        try:
+            body = await read_json_body(receive, headers, settings.max_body)
+            document = jsonrpc.parse_document(body, settings.max_depth)
+        except RpcError as error:
+            return await refuse(scope, headers, receive, send, error)
+
+        version = requested_version(scope, headers)
+        codec = versions.codec_for(version)
+        request_id = jsonrpc.id_of(document)
+        with Responder(receive, send, versions.is_streaming(document)) as responder:
+            try:
+                request = jsonrpc.read_request(document)
+                if codec is None:
+                    raise versions.unknown_version(version)
+                if request.method not in codec.methods:
+                    raise versions.unknown_method(codec, request.method)
+                if versions.OPERATIONS[request.method] == "webhook":
+                    self._require_push()
+                call = codec.read_call(request)
+                if isinstance(call, calls.Send):
+                    received = self._received(call, codec, request_id, headers, requester, responder)
+                    received.request = body.decode() if self._owner.observer.traces else None
+                    del body, document, request  # a large file need not stay in memory three more times
+                    result = await self._send(call, received, codec, requester)
+                else:
+                    result = await self._answer(call, codec, requester)
+                if isinstance(result, Follower):
+                    await _stream(result, Framer(codec, request_id, result.task.id, result.task.context_id), responder)
+                else:
+                    await responder.finish(jsonrpc.dump_result(request_id, result))
+            except ClientDisconnect:
+                raise
+            except (Exception, SystemExit) as error:
+                public = self._public(error, is_developer)
+                details = (codec or versions.CODECS["1.0"]).error(public)
+                await responder.finish(jsonrpc.dump_error(request_id, details), public.http_status)
+
+    def _public(self, error: BaseException, is_developer: bool) -> RpcError:
+        """What a client may know of an error. The rest goes to the log."""
+        if isinstance(error, RpcError):
+            return error
+        reference = self._owner.stamps.reference()
+        self._owner.observer.failed(None, reference, error)
+        if is_developer:
+            return RpcError(Code.INTERNAL_ERROR, faults.summary(error).encode(errors="replace").decode())
+        subject = f"The task store {error.problem}" if isinstance(error, StoreError) else "The agent failed"
+        return RpcError(Code.INTERNAL_ERROR, f"{subject} (reference {reference}).")
+
+    def _require_push(self) -> "Push":
+        if self._push is None:
+            raise RpcError(Code.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent does not send push notifications.")
+        return self._push
+
+    def _received(
+        self,
+        call: calls.Send,
+        codec: Codec,
+        request_id: RequestId,
+        headers: Headers,
+        requester: Requester,
+        responder: Responder,
+    ) -> Received:
+        active = None
+        if declared := self._owner.agent.profile.extensions:
+            listed = b",".join(headers.get(name, b"") for name in (b"a2a-extensions", b"x-a2a-extensions"))
+            asked = {uri.strip() for uri in listed.decode(errors="replace").split(",")}
+            active = negotiate_extensions(declared, asked)
+            if active:
+                responder.headers.append((codec.extensions_header.lower().encode(), ", ".join(active).encode()))
+        now, trusted = self._owner.stamps.now(), requester.is_developer
+        return Received(
+            call.message, now, codec.version, request_id, call.history_length, active, call.metadata, trusted
+        )
+
+    async def _send(self, call: calls.Send, received: Received, codec: Codec, requester: Requester) -> object:
+        if call.webhook:
+            await self._require_push().check(call.webhook)
+        answer = await self._runtime.send(received, requester)
+        if isinstance(answer, Message):
+            return codec.result(answer)
+        if call.webhook:
+            await self._require_push().register(answer.task.id, call.webhook, codec, answer.position)
+        if call.stream:
+            return answer
+        task = await self._runtime.outcome(answer, call.history_length, requester) if call.blocking else answer.task
+        return codec.result(task)
+
+    async def _answer(self, call: calls.Call, codec: Codec, requester: Requester) -> object:
+        match call:
+            case calls.Get():
+                return codec.task(await self._runtime.get(call, requester))
+            case calls.List():
+                return codec.page(await self._runtime.page(call, requester))
+            case calls.Cancel():
+                return codec.task(await self._runtime.cancel(call, requester))
+            case calls.Subscribe():
+                return await self._runtime.subscribe(call, requester)
+            case calls.SetWebhook() | calls.GetWebhook() | calls.ListWebhooks() | calls.DeleteWebhook():
+                return await self._require_push().answer(call, await self._runtime.row(call.task_id, requester), codec)
+        code = Code.EXTENDED_AGENT_CARD_NOT_CONFIGURED if codec.version == "0.3" else Code.UNSUPPORTED_OPERATION
+        raise RpcError(code, "This agent has no extended card.")
+
+
+async def _stream(follower: Follower, framer: Framer, responder: Responder) -> None:
+    await responder.write(framer.encode(follower.task))
+    while not follower.is_done:
+        frames = [framer.encode(entry) for entry in await follower.next() if not isinstance(entry, _NOT_SENT)]
+        await responder.write(b"".join(frames), follower.is_done)

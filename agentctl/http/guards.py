@@ -1,0 +1,108 @@
+"""What keeps a web page, or a stranger, from driving an agent that was not opened to them."""
+
+import ipaddress
+import re
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from starlette.types import Scope
+
+from agentctl.errors import UsageError
+from agentctl.protocol.jsonrpc import Code, RpcError
+from agentctl.settings import Settings, origin_of
+
+Headers = dict[bytes, bytes]
+
+_HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::(\d{1,5}))?")
+_PROXY_HEADERS = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip cf-connecting-ip".split()
+)
+
+
+def headers_of(scope: Scope) -> Headers:
+    headers = dict(scope["headers"])
+    if len(headers) < len(scope["headers"]):
+        headers = {}
+        for name, value in scope["headers"]:
+            headers[name] = b"%b,%b" % (headers[name], value) if name in headers else value
+    return headers
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@lru_cache(maxsize=256)
+def _host_name(header: bytes) -> str:
+    """Empty for a header that is no host."""
+    match = _HOST.fullmatch(header.lower())
+    return match[1].decode() if match else ""
+
+
+def _on_loopback(end: tuple[str, int] | None) -> bool:
+    return end is not None and is_loopback(end[0])
+
+
+def is_direct_local(scope: Scope, headers: Headers) -> bool:
+    """Whether the caller is on this machine, with no tunnel or proxy between."""
+    addressed_locally = is_loopback(_host_name(headers.get(b"host", b"")))
+    return _on_loopback(scope.get("client")) and addressed_locally and _PROXY_HEADERS.isdisjoint(headers)
+
+
+def require_auth_if_exposed(settings: Settings, has_auth: bool) -> None:
+    if has_auth or settings.no_auth or (is_loopback(settings.host) and not settings.public_url):
+        return
+    flag = "--public-url" if settings.public_url else f"--host {settings.host}"
+    fix = "Set AGENTCTL_TOKENS or Server(auth=...), or pass --no-auth if anyone may call it."
+    raise UsageError(f"{flag} opens the agent to other machines, and it has no authentication.", fix)
+
+
+class Guard:
+    def __init__(self, settings: Settings) -> None:
+        self._public_url = settings.public_url
+        self._public_host = urlsplit(settings.public_url or "").hostname
+        self._origins = {*settings.cors, *([origin_of(settings.public_url)] if settings.public_url else [])}
+
+    def check(self, scope: Scope, headers: Headers) -> None:
+        host = headers.get(b"host", b"")
+        name = _host_name(host)
+        # A page can point a name of its own at 127.0.0.1, and then counts as the same origin.
+        is_ours = is_loopback(name) or name.strip("[]") == self._public_host
+        if _on_loopback(scope.get("server")) and not is_ours and name not in ("0.0.0.0", "[::]"):
+            fix = "To serve it through a tunnel or proxy, set --public-url."
+            raise _refusal(f"This agent does not answer to the host {name[:80]!r}. {fix}")
+        if (origin := headers.get(b"origin")) is not None:
+            page = origin.decode("latin-1").lower()
+            is_same = page.partition("://")[2] == host.decode("latin-1").lower() and (is_ours or _is_address(name))
+            if not (is_same or page in self._origins or "*" in self._origins):
+                raise _refusal(f"Pages from {page[:80]!r} may not call this agent. To allow them, set --cors.")
+
+    def url(self, scope: Scope, headers: Headers) -> str:
+        """The agent's address for its card: the public one, or else the one that this client used."""
+        if self._public_url:
+            return self._public_url
+        host = headers.get(b"host", b"")
+        if _host_name(host) in ("", "0.0.0.0", "[::]"):
+            address, port = scope.get("server") or ("127.0.0.1", 80)
+            host = address_of(address, port).encode()
+        return f"{scope['scheme']}://{host.decode()}{scope.get('root_path', '').rstrip('/')}/"
+
+
+def address_of(host: str, port: int) -> str:
+    """`host:port` as a client on this machine can use it."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _is_address(name: str) -> bool:
+    """An address, unlike a name, cannot be pointed somewhere else."""
+    return bool(re.fullmatch(r"\d+\.\d+\.\d+\.\d+|\[.+\]", name))
+
+
+def _refusal(message: str) -> RpcError:
+    return RpcError(Code.INVALID_REQUEST, message, http_status=403)

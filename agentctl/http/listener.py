@@ -1,0 +1,117 @@
+"""The listening socket, and uvicorn on it."""
+
+import asyncio
+import errno
+import os
+import signal
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from agentctl.errors import AgentctlError
+
+T = TypeVar("T")
+
+_BACKLOG = 2048
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            fix = f"Stop whatever is using it, or pick another with --port {port + 1}."
+            raise AgentctlError(f"Port {port} is in use.", fix) from None
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise AgentctlError(f"Cannot listen on {host}:{port}: {reason}.", "Check --host and --port.") from None
+    # Accepted sockets inherit this. asyncio's own loop would not set it, and frames would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Like asyncio.run, on uvloop where there is one, and proof against sys.exit() in a task that an agent made."""
+    try:
+        import uvloop
+
+        loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
+    except ImportError:
+        loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(main)
+    task.add_done_callback(lambda _: loop.stop())
+    while not task.done():
+        with suppress(SystemExit):  # it also reaches whoever awaits that task, and fails only their task
+            loop.run_forever()
+    return task.result()
+
+
+def in_background(wait: Callable[[], object], then: Callable[[], object]) -> None:
+    """Block on a thread that never holds up the exit, and then call back on the loop."""
+    loop = asyncio.get_running_loop()
+
+    def work() -> None:
+        wait()
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(then)
+
+    threading.Thread(target=work, daemon=True).start()
+
+
+@contextmanager
+def on_stop_signal(callback: Callable[[], object]) -> Iterator[None]:
+    """Call back on the loop at the first Ctrl-C or SIGTERM. A second Ctrl-C ends the process there and then."""
+    loop = asyncio.get_running_loop()
+    is_stopping = False
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal is_stopping
+        if is_stopping and number == signal.SIGINT:
+            os._exit(130)
+        is_stopping = True
+        loop.call_soon_threadsafe(callback)
+
+    before = {}
+    with suppress(ValueError):  # not the main thread
+        before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+async def serve_until(app: ASGIApp, listener: socket.socket, until: Awaitable[object], **options: Any) -> None:
+    """Serve `app`. Once `until` is done, open connections get a moment to take their last frames."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=75,  # longer than the usual load balancer's, which would else reuse a closed connection
+        timeout_graceful_shutdown=2,
+        **options,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    waiting = asyncio.ensure_future(until)
+    await asyncio.wait([serving, waiting], return_when=asyncio.FIRST_COMPLETED)
+    server.should_exit = True
+    await serving
+    await waiting
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # tasks must be drained before connections close, so the caller handles signals

@@ -1,0 +1,46 @@
+"""Serving one agent in one process, with no watcher, playground or traceback."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+
+from agentctl.authoring.agent import Agent
+from agentctl.http.app import AgentApp
+from agentctl.http.auth import Authenticator
+from agentctl.http.guards import address_of, require_auth_if_exposed
+from agentctl.http.listener import in_background, listen, on_stop_signal, run_loop, serve_until
+from agentctl.runtime.logs import configure_logs
+from agentctl.runtime.observer import logger
+from agentctl.settings import Settings
+
+
+def serve(
+    agent: Agent,
+    settings: Settings,
+    auth: Authenticator | None,
+    listener: socket.socket | None = None,
+    wait_for_dismissal: Callable[[], object] | None = None,
+) -> None:
+    """Returns after a stop signal and the drain. A worker also stops when `wait_for_dismissal` returns."""
+    require_auth_if_exposed(settings, has_auth=auth is not None)
+    configure_logs(settings)
+    listener = listener or listen(settings.host, settings.port)
+    run_loop(_serve(AgentApp(agent, settings, auth), listener, wait_for_dismissal))
+
+
+async def _serve(app: AgentApp, listener: socket.socket, wait_for_dismissal: Callable[[], object] | None) -> None:
+    stop = asyncio.Event()
+
+    async def drained() -> None:
+        await stop.wait()
+        logger.info("Stopping. Running tasks have %g seconds to finish.", app.settings.drain_timeout)
+        await app.drain(app.settings.drain_timeout)
+
+    if wait_for_dismissal:
+        in_background(wait_for_dismissal, then=stop.set)
+    with on_stop_signal(stop.set):
+        async with app.lifespan():
+            assert app.store
+            url = f"http://{address_of(*listener.getsockname()[:2])}/"
+            logger.info("Serving %s at %s with the store %s", app.agent.profile.name, url, app.store.database.name)
+            await serve_until(app, listener, drained())

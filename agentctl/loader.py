@@ -1,0 +1,124 @@
+"""Importing an author's code and finding the Server in it."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentctl import faults
+from agentctl.authoring import sdk
+from agentctl.errors import AgentctlError, AuthorError
+from agentctl.project import Target
+from agentctl.server import Server, being_loaded
+
+
+class _ContentCheckedLoader(importlib.machinery.SourceFileLoader):
+    """Trusts cached bytecode by the source's content. Python goes by size and whole seconds, and misses quick edits."""
+
+    @cached_property
+    def _source(self) -> bytes:
+        return super().get_data(self.path)
+
+    def get_data(self, path: str) -> bytes:
+        return self._source if path == self.path else super().get_data(path)
+
+    def path_stats(self, path: str) -> Mapping[str, Any]:
+        return {"mtime": zlib.crc32(self._source), "size": len(self._source)}
+
+
+class _ProjectFinder(importlib.machinery.PathFinder):
+    @classmethod
+    def find_spec(
+        cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = super().find_spec(fullname, path, target)
+        is_source = spec and type(spec.loader) is importlib.machinery.SourceFileLoader
+        if spec and spec.origin and is_source and not faults.is_library_file(spec.origin):
+            spec.loader = _ContentCheckedLoader(fullname, spec.origin)
+        return spec
+
+
+def load_server(target: Target) -> Server:
+    """Import the target, with the project's .env in the environment. Raises AuthorError if its code is at fault."""
+    target.project.export_dotenv()
+    for folder in (target.project.root / "src", target.project.root, target.import_root):
+        if folder.is_dir() and sys.path[:1] != [str(folder)]:
+            sys.path.insert(0, str(folder))
+    if _ProjectFinder not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _ProjectFinder)
+    importlib.invalidate_caches()
+    mark = being_loaded.set(True)
+    try:
+        module = _import(target)
+    except (Exception, SystemExit) as error:
+        raise _explain(error, target) from error
+    finally:
+        being_loaded.reset(mark)
+    return _pick_server(module, target)
+
+
+def _import(target: Target) -> ModuleType:
+    if target.file and (target.file.parent == target.import_root):
+        taken = target.module in sys.modules and getattr(sys.modules[target.module], "__file__", "") != str(target.file)
+        if taken or not target.module.isidentifier():
+            return _import_by_path(target.file)
+    return importlib.import_module(target.module)
+
+
+def _import_by_path(file: Path) -> ModuleType:
+    """For a file that `import` cannot name, such as my-agent.py, or json.py."""
+    name = f"_agent_{zlib.crc32(os.fsencode(file)):x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    loader = _ContentCheckedLoader(name, str(file))
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _explain(error: BaseException, target: Target) -> AuthorError:
+    cause, fix = f"{target} failed to load: {faults.summary(error)}", ""
+    if isinstance(error, AgentctlError):
+        cause, fix = error.cause, error.fix
+    elif isinstance(error, ModuleNotFoundError) and error.name:
+        if f"{target.module}.".startswith(f"{error.name}."):
+            fix = "Name a Python file, a folder or package.module:server."
+            return AuthorError(f"No agent found: there is no module {target.module}.", fix)
+        fix = f"Check the name, or install the package that provides it: {sys.executable} -m pip install PACKAGE"
+    elif isinstance(error, ImportError):
+        fix = sdk.import_fix(error) or ""
+    explained = AuthorError(cause, fix)
+    explained.trace = faults.author_traceback(error)
+    return explained
+
+
+def _pick_server(module: ModuleType, target: Target) -> Server:
+    servers = {name: value for name, value in vars(module).items() if isinstance(value, Server)}
+    place = str(target).removesuffix(f":{target.attribute}")
+    if target.attribute:
+        if target.attribute not in servers:
+            fix = f"It has {', '.join(servers)}." if servers else ""
+            raise AuthorError(f"No agent found: {place} has no Server named {target.attribute}.", fix)
+        servers = {target.attribute: servers[target.attribute]}
+    if not servers:
+        fix = "Add `server = Server()` and put `@server.agent()` above your function."
+        raise AuthorError(f"No agent found: {place} has no agentctl Server.", fix)
+    if len(set(servers.values())) > 1:
+        fix = f"Name the one to use, such as {place}:{next(iter(servers))}."
+        raise AuthorError(f"{place} has {len(servers)} servers: {', '.join(servers)}.", fix)
+    server = next(iter(servers.values()))
+    server.definition  # noqa: B018  (raises if no function was decorated)
+    return server

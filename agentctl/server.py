@@ -1,0 +1,139 @@
+"""The object that an author's file is built around."""
+
+import inspect
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from agentctl.authoring.agent import Agent, CardOptions, describe
+from agentctl.authoring.function import AgentFunction
+from agentctl.errors import AuthorError
+from agentctl.faults import is_library_file
+from agentctl.project import Target, target_of_file
+from agentctl.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from agentctl.http.app import AgentApp
+    from agentctl.http.auth import Authenticator, AuthHook
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+being_loaded = ContextVar("being_loaded", default=False)  # a command is importing the file, and will do the serving
+_store_users: weakref.WeakValueDictionary[str, "Server"] = weakref.WeakValueDictionary()
+
+
+class Server:
+    """Serves one agent.
+
+    `auth` takes each request and returns its caller, or None to refuse it. `auth_scheme` is the OpenAPI security
+    scheme to put on the card, if that is not a bearer token.
+    """
+
+    def __init__(self, *, auth: "AuthHook | None" = None, auth_scheme: dict[str, Any] | None = None) -> None:
+        self._auth = auth
+        self._auth_scheme = auth_scheme
+        self._agent: Agent | None = None
+        self._quick_reply: AgentFunction | None = None
+        self._on_startup: list[Callable[[], Any]] = []
+        self._on_shutdown: list[Callable[[], Any]] = []
+
+    @overload
+    def agent(self, name: F, /) -> F: ...
+
+    @overload
+    def agent(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        resumable: bool = False,
+        **card: Unpack[CardOptions],
+    ) -> Callable[[F], F]: ...
+
+    def agent(
+        self, name: Any = None, description: str | None = None, *, resumable: bool = False, **card: Unpack[CardOptions]
+    ) -> Any:
+        """Make a function the agent. With `resumable`, a waiting task outlives its process by being replayed."""
+        if callable(name):
+            return self.agent()(name)
+
+        def register(function: F) -> F:
+            called = AgentFunction(function)
+            if self._agent:
+                cause = f"One Server has two agents: {self._agent.function.name}() and {called.name}()."
+                raise AuthorError(cause, "Give each a Server of its own, or remove one @server.agent().")
+            profile = describe(called, name, description, card)
+            self._agent = Agent(called, profile, resumable, None, self._on_startup, self._on_shutdown)
+            return function
+
+        return register
+
+    def quick_reply(self, function: F) -> F:
+        """Let a function see each new message first. What it returns is sent as a bare Message, with no task.
+
+        If it returns None, the agent starts a task as usual.
+        """
+        self._quick_reply = AgentFunction(function)
+        return function
+
+    def on_startup(self, function: F) -> F:
+        """Run a function, sync or async, in each serving process before its first task."""
+        self._on_startup.append(function)
+        return function
+
+    def on_shutdown(self, function: F) -> F:
+        """Run a function, sync or async, in each serving process after its last task."""
+        self._on_shutdown.append(function)
+        return function
+
+    @property
+    def definition(self) -> Agent:
+        if self._agent is None:
+            raise AuthorError("No agent found: the Server has none.", "Put `@server.agent()` above your function.")
+        self._agent.quick_reply = self._quick_reply
+        return self._agent
+
+    def authenticator(self, settings: Settings) -> "Authenticator | None":
+        from agentctl.http.auth import Authenticator
+
+        if self._auth:
+            return Authenticator(self._auth, self._auth_scheme)
+        if settings.tokens:
+            from agentctl.auth import BearerTokens
+
+            return Authenticator(BearerTokens(settings.tokens))
+        return None
+
+    def _target(self) -> Target:
+        code = getattr(inspect.unwrap(self.definition.function.function), "__code__", None)
+        file = Path(code.co_filename if code else "").resolve()
+        if not file.is_file() or is_library_file(str(file)):
+            file = Path.cwd() / "agent.py"
+        return target_of_file(file)
+
+    @cached_property
+    def app(self) -> "AgentApp":
+        """An ASGI app, to serve by itself or to mount in Starlette or FastAPI."""
+        return self.create_app()
+
+    def create_app(self, **overrides: object) -> "AgentApp":
+        """Like `app`, with settings such as `store` or `public_url` that beat the project's."""
+        from agentctl.http.app import AgentApp
+
+        settings = load_settings(self._target(), overrides)
+        if settings.store != "memory" and _store_users.setdefault(settings.store, self) is not self:
+            fix = 'Give each its own, such as server.create_app(store=".agentctl/second.db").'
+            raise AuthorError("Two Servers would share one store, and so mix their conversations.", fix)
+        return AgentApp(self.definition, settings, self.authenticator(settings))
+
+    def run(self, host: str | None = None, port: int | None = None, **settings: object) -> None:
+        """Serve in this process until it is told to stop. Keywords are settings, as flags are for `agentctl serve`."""
+        if being_loaded.get():
+            return
+        from agentctl.http.production import serve
+
+        chosen = load_settings(self._target(), {"host": host, "port": port, **settings})
+        serve(self.definition, chosen, self.authenticator(chosen))
