@@ -1,0 +1,1 @@
+"""How things are drawn in a terminal."""

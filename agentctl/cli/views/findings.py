@@ -1,0 +1,52 @@
+"""What the checks found."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.padding import Padding
+from rich.text import Text
+
+from agentctl.cli.terminal import safe
+from agentctl.cli.views.canvas import Fitted, count
+
+if TYPE_CHECKING:
+    from agentctl.protocol.checks import Finding
+
+
+def draw_finding(finding: "Finding") -> RenderableType:
+    """Its severity, name and place on one line, then the cause, then the fix."""
+    is_error = finding.severity == "error"
+    origin = finding.origin and f"{finding.origin.file}:{finding.origin.line}"
+    place = " · ".join(filter(None, [finding.frame and f"frame {finding.frame}", finding.path, origin]))
+    label = Text(f"{'✗' if is_error else '▲'} {finding.severity} ", "bold red" if is_error else "bold yellow")
+    headline = Text.assemble(label, (finding.name, "bold"), safe(f"  {place}", "dim"))
+    fix = [Text.assemble(("Fix: ", "bold"), safe(finding.fix))] if finding.fix else []
+    return Fitted(_Paragraph(headline, [safe(finding.cause), *fix]))
+
+
+def show_findings(console: Console, findings: Iterable["Finding"]) -> None:
+    """In a pipe or a log file, lines are left whole so that they can be searched."""
+    for finding in findings:
+        console.print(draw_finding(finding), soft_wrap=not console.is_terminal)
+
+
+def draw_tally(errors: int, warnings: int, subject: str) -> RenderableType:
+    """Such as: 1 error and 2 warnings in 40 frames."""
+    numbers = [count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number]
+    mark, style = ("✗", "red") if errors else ("▲", "yellow") if warnings else ("✓", "green")
+    return Fitted(
+        Text.assemble((f"{mark} {' and '.join(numbers) or 'No problems'}", f"bold {style}"), f" in {subject}")
+    )
+
+
+class _Paragraph:
+    def __init__(self, headline: Text, body: list[Text]) -> None:
+        self._headline, self._body = headline, body
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self._headline
+        if options.no_wrap:
+            yield from (Text("  ") + line for text in self._body for line in text.split())
+        else:
+            yield Padding(Group(*self._body), (0, 0, 0, 2))

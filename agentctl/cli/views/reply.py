@@ -1,0 +1,102 @@
+"""A turn as a user would see it: text, with cards in place of their placeholders, then data, files and artifacts."""
+
+from collections.abc import Iterable
+
+from markdown_it import MarkdownIt
+from rich.console import Group, RenderableType
+from rich.markdown import Markdown
+from rich.panel import Panel
+from rich.text import Text
+
+from agentctl.cli.terminal import safe
+from agentctl.cli.views.canvas import STATE_STYLES, Fitted, size
+from agentctl.cli.views.document import Document
+from agentctl.printable import printable
+from agentctl.protocol.jsonrpc import dump
+from agentctl.protocol.lifecycle import WAITING
+from agentctl.protocol.model import Artifact, Part
+from agentctl.protocol.reply import Block, Reply, Unresolved
+from agentctl.protocol.sensespace import Card
+
+# Without HTML, because Rich would drop the tags and what they enclose.
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_MAX_MARKDOWN = 50_000  # characters; laying out more takes seconds
+_CARD_COLOURS = {"tool": "cyan", "miniapp": "magenta", "payment": "green"}
+
+
+def draw_reply(reply: Reply, markdown: bool = True, limit: int | None = None) -> RenderableType:
+    """Its blocks, then its question or why it failed. `limit` cuts each text, and long data, short."""
+    blocks = [block for block in reply.blocks() if not isinstance(block, str) or block.strip()]
+    notice = [draw_notice(reply)] if reply.notice or reply.state in WAITING else []
+    return Group(*(draw_block(block, markdown, limit) for block in blocks), *notice)
+
+
+def draw_notice(reply: Reply) -> RenderableType:
+    """The question of a waiting task, or why a task did not complete."""
+    style, parts = STATE_STYLES.get(reply.state, ""), reply.notice.parts if reply.notice else []
+    text = "\n".join(part.text for part in parts if part.kind == "text")
+    label = {"input-required": "?", "auth-required": "sign in:"}.get(reply.state, f"{reply.state}:")
+    headline = Text.assemble((f"{label} ", f"bold {style}"), safe(text or "The agent waits for a reply.", style))
+    return Fitted(Group(headline, *_parts((part for part in parts if part.kind != "text"), False, None)))
+
+
+def draw_block(block: Block, markdown: bool = True, limit: int | None = None) -> RenderableType:
+    return Fitted(_block(block, markdown, limit))
+
+
+def _block(block: Block, markdown: bool, limit: int | None) -> RenderableType:
+    match block:
+        case str():
+            return _text(block.strip("\n").removeprefix(" ") if not block.startswith("  ") else block, markdown, limit)
+        case Card():
+            return _card(block, limit)
+        case Unresolved():
+            return safe(f"<artifact>{block.artifact_id}</artifact> (no such artifact)", "red")
+        case Artifact():
+            about = [safe(block.description, "dim")] if block.description else []
+            body = Group(*about, *_parts(block.parts, False, limit))
+            return _box("artifact", block.name or block.artifact_id, body, "blue")
+        case Part(kind="text"):
+            return _text(block.text, markdown, limit)
+        case Part(kind="data"):
+            return Document(block.data, is_cut=limit is not None)
+    facts = [block.media_type, block.url if block.raw is None else size(len(block.raw))]
+    details = safe("".join(f"  {fact}" for fact in facts if fact), "dim")
+    return Text.assemble(("file ", "blue"), safe(block.filename or "(no name)", "bold"), details)
+
+
+def _parts(parts: Iterable[Part], markdown: bool, limit: int | None) -> list[RenderableType]:
+    return [_block(part, markdown, limit) for part in parts]
+
+
+def _text(text: str, markdown: bool, limit: int | None) -> RenderableType:
+    if limit and len(text) > limit:
+        return Group(_text(text[:limit], markdown, None), Text(f"… {len(text) - limit:,} more characters", "dim"))
+    if not markdown or len(text) > _MAX_MARKDOWN:
+        return safe(text)
+    drawn = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # a link shows where it leads
+    drawn.parsed = _MARKDOWN.parse(printable(text))
+    for token in (child for parent in drawn.parsed for child in parent.children or ()):
+        if token.type == "softbreak":  # in a chat, a new line is a new line
+            token.type = "hardbreak"
+    return drawn
+
+
+def _card(card: Card, limit: int | None) -> RenderableType:
+    match card.type, card.payload:
+        case "tool", {"tool": title, "result": body, **rest} if not rest:
+            pass
+        case "miniapp", {"id": title, "url": body, **rest} if not rest:
+            pass
+        case "payment", {"intent_id": title, **rest} if not rest:
+            body = "Confirm this payment"
+        case _:
+            title, body = "", card.payload
+    drawn = _text(body, False, limit) if isinstance(body, str) else Document(body, is_cut=limit is not None)
+    name = title if isinstance(title, str) else dump(title).decode()
+    return _box(card.type, name, drawn, _CARD_COLOURS.get(card.type, "yellow"))
+
+
+def _box(kind: str, name: str, body: RenderableType, colour: str) -> Panel:
+    title = Text(" ").join([safe(kind, colour), safe(name, "bold default")] if name else [safe(kind, colour)])
+    return Panel(body, title=title, title_align="left", border_style=colour, expand=False)
