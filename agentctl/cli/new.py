@@ -1,5 +1,92 @@
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
 import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from agentctl.scaffold.create import Created
+
+T = TypeVar("T")
+
+_DEFAULT_NAME = "my-agent"
 
 
 def register(app: typer.Typer, arguments: list[str]) -> None:
-    pass
+    app.command(epilog="With no NAME it asks on a terminal, and takes the defaults anywhere else.")(new)
+
+
+def new(
+    name: Annotated[
+        str | None,
+        Argument(help="The folder to create, or . to add an agent to this one.", show_default=_DEFAULT_NAME),
+    ] = None,
+    template: Annotated[
+        str | None,
+        Option("--template", "-t", metavar="NAME|PATH", help="One of --list, or your folder.", show_default="basic"),
+    ] = None,
+    description: Annotated[str | None, Option(metavar="TEXT", help="What the agent does, for its card.")] = None,
+    list_templates: Annotated[bool, Option("--list", help="List the templates and exit.")] = False,
+) -> None:
+    """Create an agent project."""
+    from agentctl.cli.terminal import err, out
+
+    if list_templates:
+        return _show_templates(out())
+
+    from agentctl.scaffold.create import create, folder_for
+    from agentctl.scaffold.templates import DEFAULT, find_template
+
+    chosen = None if template is None else find_template(template)
+    if name is None and sys.stdin.isatty() and sys.stderr.isatty():
+        folder = _ask("Name", _DEFAULT_NAME, folder_for)
+        if not chosen:
+            _show_templates(err(), indent=2)
+            chosen = _ask("Template", DEFAULT, find_template)
+        description = description or _ask("Description", chosen.manifest.description, str)
+    else:
+        folder = folder_for(_DEFAULT_NAME if name is None else name)
+    _show_created(create(folder, chosen or find_template(DEFAULT), description))
+
+
+def _ask(label: str, default: str, read: Callable[[str], T]) -> T:
+    from agentctl.cli.terminal import show_error
+    from agentctl.errors import AgentctlError
+
+    while True:
+        try:
+            return read(typer.prompt(label, default, err=True).strip() or default)
+        except AgentctlError as error:
+            show_error(error)
+
+
+def _show_templates(console: "Console", indent: int = 0) -> None:
+    from agentctl.cli.terminal import safe
+    from agentctl.scaffold.templates import built_in_templates
+
+    for name, template in built_in_templates().items():
+        console.print(safe(f"{' ' * indent}{name:<11}", "bold cyan"), safe(template.manifest.summary), soft_wrap=True)
+
+
+def _show_created(created: "Created") -> None:
+    from agentctl.cli.terminal import note, out, safe, warn
+    from agentctl.scaffold.next_steps import next_steps
+
+    place = f"Created {created.folder}" if created.folder.name else "Added an agent here"
+    note(f"{place} from the {created.template.name} template.", "bold green")
+    for path in created.written:
+        note(f"  {path}")
+    if created.kept:
+        note(f"Left as they were: {', '.join(created.kept)}", "")
+    if "pyproject.toml" in created.kept:
+        note(
+            "\n  ".join(["Add to the dependencies in pyproject.toml:", *(f'"{r}",' for r in created.requirements)]), ""
+        )
+    if created.not_ignored:
+        warn(f"Add {' and '.join(created.not_ignored)} to .gitignore, to keep keys and conversations out of Git.")
+    note("\nNext:", "bold")
+    for step in next_steps(created):
+        out().print(safe(f"  {step}", "cyan"), soft_wrap=True)

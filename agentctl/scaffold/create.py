@@ -1,0 +1,140 @@
+"""Making a project from a template, or adding an agent to one that exists."""
+
+import os
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentctl.errors import AgentctlError, UsageError
+from agentctl.printable import printable
+from agentctl.project import STATE_FOLDER, Project
+from agentctl.scaffold import source
+from agentctl.scaffold.render import render
+from agentctl.scaffold.templates import File, Template
+from agentctl.scaffold.writer import write_all
+
+_MUST_IGNORE = (".env", f"{STATE_FOLDER}/")
+_PROJECTS_OWN = {"pyproject.toml", "README.md", ".gitignore", ".env.example"}  # an agent works without ours
+_VENDORED = f"vendor/{source.WHEEL_NAME}"
+
+
+@dataclass(frozen=True)
+class Created:
+    folder: Path
+    template: Template
+    written: list[str]
+    kept: list[str]
+    """Files that the project had already, in place of the template's."""
+    requirements: list[str]
+    not_ignored: list[str]
+    """What a .gitignore that was kept should have, and lacks."""
+
+
+def folder_for(name: str) -> Path:
+    """Raises unless a project can go there."""
+    _check_text("name", name)
+    folder = Path(os.path.expanduser(name.strip()))  # noqa: PTH111 (it never raises)
+    if folder != Path() and os.path.lexists(folder):
+        if not folder.is_dir():
+            raise UsageError(f"{folder} exists, and is not a folder.", "Choose another name.")
+        if any(folder.glob("*")):
+            fix = "Choose another name, or add an agent to it by running `agentctl new .` there."
+            raise UsageError(f"{folder} exists, and is not empty.", fix)
+    return folder
+
+
+def create(folder: Path, template: Template, description: str | None = None) -> Created:
+    try:
+        return _create(folder, template, " ".join((description or "").split()) or template.manifest.description)
+    except OSError as error:
+        cause = f"Cannot create the project: {error.filename or folder}: {error.strerror}."
+        raise AgentctlError(cause, "Nothing was written.") from None
+
+
+def _create(folder: Path, template: Template, description: str) -> Created:
+    name, url = folder.resolve().name, source.source_url()
+    _check_text("name", name)
+    _check_text("description", description)
+    # Hatchling fills in {root:uri}, so a project that carries its own wheel can move.
+    requirement = f"agentctl @ {url or '{root:uri}/' + _VENDORED}"
+    layers = template.layers()
+    variables = {
+        "name": name,
+        "slug": slug_of(name),
+        "description": description,
+        "requirement": requirement,
+        "dependencies": template.manifest.dependencies,
+        "has_settings": any(path.startswith(".env.example") for path in layers[-1]),
+    }
+    shared, own = (render(layer, variables) for layer in layers)
+    if not own.keys() & {"agent.py", "pyproject.toml"}:
+        fix = "A template needs an agent.py, or a pyproject.toml that says where its agent is."
+        raise UsageError(f"{template.folder} is not a template.", fix)
+    files = shared | own | ({} if url else {_VENDORED: File(source.pack_wheel())})
+    _check_pyproject(files["pyproject.toml"].content)
+    if missing := _not_ignored(ignores := files[".gitignore"].content):
+        files[".gitignore"] = File(ignores.rstrip() + "\n".join(["", *missing, ""]).encode())
+
+    kept = sorted(path for path in files if os.path.lexists(folder / path))
+    _check_room(folder, kept, "agent.py" in files)
+    not_ignored = _not_ignored((folder / ".gitignore").read_bytes()) if ".gitignore" in kept else []
+    written = {path: files[path] for path in sorted(files) if path not in kept}
+    write_all(folder, written)
+    requirements = [requirement.replace("{root:uri}", folder.resolve().as_uri()), *template.manifest.dependencies]
+    return Created(folder, template, list(written), kept, requirements, not_ignored)
+
+
+def slug_of(name: str) -> str:
+    """A valid distribution name. It always has the word "agent", so it cannot be that of a dependency."""
+    words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower())
+    return "-".join(words if "agent" in words else [*words, "agent"])
+
+
+def _check_text(label: str, text: str) -> None:
+    if not text.strip():
+        raise UsageError(f"The {label} is empty.", "Give one, such as my-agent.")
+    if printable(text) != text or "\n" in text:
+        raise UsageError(f"The {label} {text!r} has a control character, or is not UTF-8.", "Use plain text.")
+
+
+def _check_room(folder: Path, taken: list[str], adds_agent_py: bool) -> None:
+    clashes = [path for path in taken if path not in _PROJECTS_OWN]
+    if adds_agent_py and (folder / "agent/__init__.py").exists():  # `import agent` would find that first
+        clashes.append("agent/")
+    if "pyproject.toml" in taken and (agent := Project.around(folder.resolve()).config.get("agent")):
+        clashes = clashes or ([] if agent == "agent.py" else [f"an agent, {agent}"])
+    if clashes:
+        fix = "Nothing was written. Give the new agent a folder of its own: agentctl new NAME"
+        raise UsageError(f"This project already has {', '.join(clashes)}.", fix)
+
+
+def _not_ignored(gitignore: bytes) -> list[str]:
+    patterns = {line.strip().strip("/*") for line in gitignore.decode("utf-8-sig", "replace").splitlines()}
+    return [pattern for pattern in _MUST_IGNORE if pattern.strip("/") not in patterns]
+
+
+def _check_pyproject(content: bytes) -> None:
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError as error:
+        fix = "Write text into it with the toml filter: {{ description | toml }}"
+        raise AgentctlError(f"The template's pyproject.toml is not valid: {error}.", fix) from None
+    for requirement in _requirements(document):
+        if re.match(r"\s*agentctl\s*(\[[^]]*]\s*)?($|[<>=!~;(])", requirement, re.IGNORECASE):
+            cause = f"The template's pyproject.toml asks for {requirement!r}, which on PyPI is another project."
+            raise AgentctlError(cause, "Name it pyproject.toml.jinja, and write {{ requirement | toml }} there.")
+
+
+def _requirements(value: object, is_listed: bool = False) -> Iterator[str]:
+    """The strings under any key that has to do with dependencies, whichever tool's it is."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _requirements(item, is_listed or key.startswith("requires") or "dependenc" in key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _requirements(item, is_listed)
+    elif is_listed and isinstance(value, str):
+        yield value

@@ -1,0 +1,87 @@
+"""Where this copy of agentctl can be installed from. Never by its name alone: on PyPI that is another project."""
+
+import json
+import shutil
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from agentctl import __version__
+from agentctl.errors import AgentctlError
+from agentctl.scaffold.shell import command
+
+PACKAGE = Path(__file__).resolve().parents[1]
+CHECKOUT = None if (PACKAGE / "templates").is_dir() else PACKAGE.parent
+WHEEL_NAME = f"agentctl-{__version__}-py3-none-any.whl"
+
+
+def source_url() -> str | None:
+    """None if the installer recorded no source, or the source is gone. Then `pack_wheel` stands in for it."""
+    if CHECKOUT:
+        return CHECKOUT.as_uri()
+    record = _installed().read_text("direct_url.json")
+    return url_in(json.loads(record)) if record else None
+
+
+def url_in(record: dict[str, Any]) -> str | None:
+    """A PEP 610 record as the URL of a requirement, less its credentials."""
+    parts = urlsplit(record["url"])
+    if parts.scheme == "file":
+        from urllib.request import url2pathname
+
+        if not Path(url2pathname(parts.path)).exists():
+            return None
+    # An SSH user, such as git, is part of the address. Over HTTP, a user or a query can be a token.
+    user = f"{parts.username}@" if parts.username and parts.scheme == "ssh" else ""
+    url = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path.replace(' ', '%20')}"
+    if vcs := record.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f"{url}#subdirectory={record['subdirectory']}" if record.get("subdirectory") else url
+
+
+def pack_wheel() -> bytes:
+    """The installed files, as a wheel again."""
+    from base64 import urlsafe_b64encode
+    from hashlib import sha256
+    from io import BytesIO
+    from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+    info, installed = f"agentctl-{__version__}.dist-info", _installed()
+    paths = [path for path in sorted(PACKAGE.rglob("*")) if path.is_file() and "__pycache__" not in path.parts]
+    files = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
+    for name in ("METADATA", "WHEEL", "entry_points.txt", "licenses/LICENSE"):
+        files[f"{info}/{name}"] = (installed.read_text(name) or "").encode()
+    record = "".join(
+        f"{name},sha256={urlsafe_b64encode(sha256(content).digest()).decode().rstrip('=')},{len(content)}\n"
+        for name, content in files.items()
+    )
+    files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
+    with ZipFile(packed := BytesIO(), "w") as wheel:
+        for name, content in files.items():
+            wheel.writestr(ZipInfo(name), content, ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _installed() -> Distribution:
+    for found in distributions(name="agentctl", path=[str(PACKAGE.parent)]):
+        return found
+    raise AgentctlError(f"{PACKAGE} was copied there, so its source is unknown.", "Install agentctl with pip or uv.")
+
+
+def install_command(python: Path) -> str:
+    """The command that installs this copy into `python`'s virtual environment, which may have no pip."""
+    if not (url := source_url()):
+        wheel = python.absolute().parents[1] / WHEEL_NAME
+        wheel.write_bytes(pack_wheel())
+        url = wheel.as_uri()
+    return pip_install(python, f"agentctl @ {url}")
+
+
+def pip_install(python: Path, *arguments: str) -> str:
+    install = command(python, "-m", "pip", "install", *arguments)
+    if any(python.parent.glob("pip*")):
+        return install
+    if shutil.which("uv"):
+        return command("uv", "pip", "install", "--python", python, *arguments)
+    return f"{command(python, '-m', 'ensurepip')} && {install}"

@@ -1,0 +1,36 @@
+"""The project's wheel, built once for all the processes of a test run."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def once_per_run(tmp_path_factory, name, make):
+    """A folder that `make(folder)` has filled, whichever xdist worker came first."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    folder.mkdir(exist_ok=True)
+    with folder.with_suffix(".lock").open("a+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not os.fstat(lock.fileno()).st_size:
+            make(folder)
+            lock.write("made")
+    return folder
+
+
+def uv(*arguments, cwd=None):
+    done = subprocess.run([sys.executable, "-m", "uv", *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def built_wheel(tmp_path_factory):
+    """Built by way of the sdist, so a file that either one loses is missed."""
+    folder = once_per_run(
+        tmp_path_factory, "dist", lambda folder: uv("build", "--python", sys.executable, "--out-dir", folder, ROOT)
+    )
+    return next(folder.glob("*.whl"))
