@@ -1,1 +1,17 @@
-"""."""
+"""Testing an agent with pytest. The fixtures need no import; these names are for annotations and `pytest.raises`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentctl.testing.client import AgentClient, Refused
+    from agentctl.testing.run import Card, Run
+
+__all__ = ["AgentClient", "Card", "Refused", "Run"]
+
+if not TYPE_CHECKING:
+    # Loaded on first use, because every pytest run imports this package.
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{'run' if name in ('Card', 'Run') else 'client'}"), name)

@@ -1,0 +1,162 @@
+"""The `agent` fixture."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pytest
+
+from agentctl.authoring.context import Caller
+from agentctl.authoring.messages import File
+from agentctl.authoring.parts import read_parts
+from agentctl.errors import AuthorError
+from agentctl.protocol.checks import Checker, Finding
+from agentctl.protocol.codec import Version
+from agentctl.protocol.frames import Frame
+from agentctl.protocol.jsonrpc import RpcError
+from agentctl.protocol.model import Message, Part, Task
+from agentctl.protocol.values import capture
+from agentctl.protocol.versions import CODECS
+from agentctl.runtime.local import LocalAgent
+from agentctl.server import Server
+from agentctl.settings import Settings
+from agentctl.testing.host import Host
+from agentctl.testing.run import Run
+
+_PLUMBING = ("agentctl", "asyncio", "concurrent")
+
+
+class Refused(Exception):
+    """The server would answer with this JSON-RPC error, and not run the agent."""
+
+    def __init__(self, error: RpcError) -> None:
+        super().__init__(str(error))
+        self.code = int(error.code)
+        self.http_status = error.http_status
+
+
+class Options(TypedDict, total=False):
+    """How a message is sent. A reply is sent as the message before it was, unless it says otherwise."""
+
+    version: Version
+    caller: Caller | str | None
+    headers: Mapping[str, str]
+    extensions: Sequence[str]
+    context_id: str | None
+    task_id: str | None
+
+
+class AgentClient:
+    """The agent is loaded by the first send, so a test can set variables and patch things before that."""
+
+    def __init__(self, host: Host, find_server: Callable[[], Server]) -> None:
+        self.version: Version = "0.3"
+        """The wire version of sends that do not choose one."""
+        self._host = host
+        self._find_server = find_server
+        self._local: LocalAgent | None = None
+        self._checkers: defaultdict[str, Checker] = defaultdict(Checker)
+
+    def send(
+        self,
+        text: str | None = None,
+        *,
+        data: Any = None,
+        files: Sequence[File | Path | str] = (),
+        metadata: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Send a message, and wait until the task ends or asks something. It starts a new conversation.
+
+        `caller` says who sends it. `headers` leaves that to the server's auth hook instead.
+        """
+        __tracebackhide__ = True
+        options = {"version": self.version, **options}
+        _check_options(options)
+        parts = _parts(text, data, files)
+        server = self._find_server()
+        try:
+            local = self._local = self._local or self._host.call(self._host.open(server))
+            message = local.message(parts, options.get("task_id"), options.get("context_id"))
+            message.metadata = capture(metadata, "metadata")
+            frames = self._host.call(_exchange(local, server, message, options))
+        except RpcError as error:
+            self._raise_agents_error()
+            raise Refused(error) from None
+        except AuthorError as error:
+            raise _from_the_authors_frame(error.__cause__ or error) from None
+        self._raise_agents_error()
+        findings = self._check(frames)
+        if errors := [finding for finding in findings if finding.severity == "error"]:
+            pytest.fail("\n".join(["The agent's stream is not valid.", *map(_describe, errors)]))
+        return Run(frames, findings, self, options)
+
+    def close(self) -> None:
+        __tracebackhide__ = True
+        if self._local:
+            self._host.call(self._local.__aexit__(None, None, None))
+            self._raise_agents_error()
+
+    def _check(self, frames: list[Frame]) -> list[Finding]:
+        first = frames[0].result
+        checker = self._checkers[first.id] if isinstance(first, Task) else Checker()
+        checker.begin_stream()
+        findings = [finding for frame in frames for finding in checker.add_result(frame.result, frame.origin)]
+        return [*findings, *checker.end_stream()]
+
+    def _raise_agents_error(self) -> None:
+        __tracebackhide__ = True
+        if self._local and self._local.errors:
+            raise _from_the_authors_frame(self._local.errors.pop(0))
+
+
+async def _exchange(local: LocalAgent, server: Server, message: Message, options: Options) -> list[Frame]:
+    given = options.get("caller")
+    caller = Caller(given) if isinstance(given, str) else given
+    if "headers" in options:
+        caller = await _identify(server, options["headers"])
+    stream = local.stream(message, options["version"], caller, list(options.get("extensions", ())))
+    return [frame async for frame in stream]
+
+
+async def _identify(server: Server, headers: Mapping[str, str]) -> Caller:
+    if not (authenticator := server.authenticator(Settings())):
+        raise AuthorError("headers= is for the auth hook, and this Server has none.", "Use caller= instead.")
+    pairs = [(name.lower().encode(), value.encode("latin-1")) for name, value in headers.items()]
+    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": pairs}
+    return await authenticator.identify(scope | {"client": ("127.0.0.1", 0)})
+
+
+def _check_options(options: Options) -> None:
+    __tracebackhide__ = True
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        known = ", ".join(sorted(Options.__optional_keys__))
+        raise TypeError(f"send() has no option {unknown[0]!r}. It takes data, files, metadata, {known}.")
+    if options["version"] not in CODECS:
+        raise ValueError(f"There is no A2A version {options['version']!r}. Use {' or '.join(map(repr, CODECS))}.")
+    if options.get("caller") and "headers" in options:
+        raise TypeError("Give caller= or headers=, not both: with headers, the auth hook says who calls.")
+
+
+def _parts(text: str | None, data: Any, files: Sequence[File | Path | str]) -> list[Part]:
+    __tracebackhide__ = True
+    if not isinstance(text, str | None) or not isinstance(files, list | tuple):
+        raise TypeError("send() takes its text as a str. Give JSON as data=..., and files as files=[...].")
+    parts = read_parts([] if text is None else [text])
+    parts += [] if data is None else [Part("data", data=capture(data, "data"))]
+    parts += read_parts([Path(file) if isinstance(file, str) else file for file in files])
+    return parts or [Part("text")]
+
+
+def _from_the_authors_frame(error: BaseException) -> BaseException:
+    """Drop the frames that lead up to the author's code, so that pytest shows the test and then the agent."""
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
+        entry = entry.tb_next
+    return error.with_traceback(entry)
+
+
+def _describe(finding: Finding) -> str:
+    place = f"{finding.origin.file}:{finding.origin.line}: " if finding.origin else ""
+    return f"{place}{finding.cause} {finding.fix} [{finding.name}]"

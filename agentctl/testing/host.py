@@ -1,0 +1,56 @@
+"""What stands in for the serving process during a pytest session.
+
+Agents keep clients in module variables, bound to the event loop that first used them. So one loop runs every test's
+tasks, and hooks run once. The loop has a thread of its own, which keeps it clear of the loops of async tests.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import TypeVar
+
+from agentctl.http.listener import new_loop, run_loop
+from agentctl.protocol.stamps import StableStamps
+from agentctl.runtime.local import LocalAgent
+from agentctl.server import Server
+
+T = TypeVar("T")
+
+
+class Host:
+    def __init__(self) -> None:
+        self._loop = new_loop()
+        self._closing = asyncio.Event()
+        self._started: set[Server] = set()
+        self._hooks = AsyncExitStack()
+        arguments = self._closing.wait(), self._loop
+        self._thread = threading.Thread(target=run_loop, args=arguments, name="agentctl-tests", daemon=True)
+        self._thread.start()
+
+    def call(self, work: Awaitable[T]) -> T:
+        """Run `work` on the agents' loop, and wait for it."""
+        __tracebackhide__ = True
+
+        async def outcome() -> list[T | BaseException]:
+            return list(await asyncio.gather(work, return_exceptions=True))
+
+        [result] = asyncio.run_coroutine_threadsafe(outcome(), self._loop).result()
+        if isinstance(result, BaseException):
+            raise result
+        return result
+
+    async def open(self, server: Server) -> LocalAgent:
+        """The agent with an empty store, and ids that start again. The caller closes it."""
+        if server not in self._started:
+            await self._hooks.enter_async_context(LocalAgent(server.definition))
+            self._started.add(server)
+        return await LocalAgent(replace(server.definition, on_startup=[], on_shutdown=[]), StableStamps()).__aenter__()
+
+    def close(self) -> None:
+        self.call(self._hooks.aclose())
+        self.call(self._loop.shutdown_asyncgens())
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+        self._loop.close()
