@@ -1,5 +1,7 @@
 """An exception in an agent, told with the author's own stack frames only."""
 
+import importlib
+import os
 import sysconfig
 import traceback
 from functools import cache
@@ -11,13 +13,16 @@ _OURS = Path(__file__).parent
 
 
 @cache
-def library_folders() -> tuple[Path, ...]:
-    return tuple({Path(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+def _library_prefixes() -> tuple[str, ...]:
+    return tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+
+
+def package_folders() -> set[Path]:
+    return {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 
 def is_library_file(filename: str) -> bool:
-    path = Path(filename)
-    return "site-packages" in path.parts or any(path.is_relative_to(folder) for folder in library_folders())
+    return filename.startswith(_library_prefixes()) or f"{os.sep}site-packages{os.sep}" in filename
 
 
 def summary(error: BaseException) -> str:
@@ -32,12 +37,16 @@ def author_traceback(error: BaseException) -> str:
     pending = [report]
     while pending:
         link = pending.pop()
-        link.stack = _author_frames(link.stack)
+        link.stack = author_frames(link.stack)
         pending += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
     return "".join(report.format()).rstrip()
 
 
-def _author_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
-    foreign = [f for f in stack if not f.filename.startswith("<frozen") and not Path(f.filename).is_relative_to(_OURS)]
+def _is_import_machinery(filename: str) -> bool:
+    return filename.startswith("<frozen") or filename == importlib.__file__
+
+
+def author_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
+    foreign = [f for f in stack if not _is_import_machinery(f.filename) and not Path(f.filename).is_relative_to(_OURS)]
     # An agent that is itself an installed package has only library frames.
     return traceback.StackSummary.from_list([f for f in foreign if not is_library_file(f.filename)] or foreign)

@@ -3,10 +3,12 @@
 import importlib
 import importlib.machinery
 import importlib.util
+import linecache
 import os
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -24,7 +26,12 @@ class _ContentCheckedLoader(importlib.machinery.SourceFileLoader):
 
     @cached_property
     def _source(self) -> bytes:
-        return super().get_data(self.path)
+        source = super().get_data(self.path)
+        # Tracebacks and yields must show the code that runs, even once the file has been saved again.
+        with suppress(SyntaxError, UnicodeDecodeError):  # the compiler is about to say so
+            lines = [f"{line}\n" for line in importlib.util.decode_source(source).split("\n")]
+            linecache.cache[self.path] = len(source), None, lines, self.path
+        return source
 
     def get_data(self, path: str) -> bytes:
         return self._source if path == self.path else super().get_data(path)

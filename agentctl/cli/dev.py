@@ -1,5 +1,46 @@
+import sys
+from typing import Annotated
+
 import typer
+from typer import Option
+
+from agentctl.cli.server_options import Cors, Host, NoAuth, Port, PublicUrl, Store, TargetArgument
+from agentctl.errors import UsageError
 
 
 def register(app: typer.Typer, arguments: list[str]) -> None:
-    pass
+    app.command()(dev)
+
+
+def dev(
+    target: TargetArgument = None,
+    host: Host = None,
+    port: Port = None,
+    public_url: PublicUrl = None,
+    store: Store = None,
+    cors: Cors = None,
+    no_auth: NoAuth = None,
+    watch: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Also reload for this file, folder or pattern. Repeatable.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Never reload for this file, folder or pattern. Repeatable.")
+    ] = None,
+    poll: Annotated[bool | None, Option("--poll", help="Poll for changes, as WSL and Docker mounts need.")] = None,
+    frames: Annotated[bool, Option("--frames", help="Print the exact frames that clients get, to stdout.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="After the banner, show only errors.")] = False,
+) -> None:
+    """Serve an agent with hot reload, a live log and the playground."""
+    flags = {name: value for name, value in locals().items() if name not in ("target", "frames", "quiet")}
+    if frames and quiet:
+        raise UsageError("--frames and --quiet ask for opposite things.", "Give one of them.")
+
+    from agentctl.cli.dev_status import StatusLines
+    from agentctl.cli.environment import enter_project_environment
+    from agentctl.dev.session import run_dev
+    from agentctl.project import find_target
+
+    enter_project_environment(find_target(target).project)
+    detail = "frames" if frames else "errors" if quiet else "yields"
+    worker = [sys.executable, "-P", "-m", "agentctl.cli.dev_worker", detail]
+    run_dev(target, flags, worker, lambda found, settings: StatusLines(found, settings, quiet))

@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from agentctl.authoring.agent import Agent
 from agentctl.errors import AgentctlError, StoreError
 from agentctl.http.auth import Authenticator
-from agentctl.http.endpoint import Endpoint, refuse
-from agentctl.http.guards import Guard, headers_of
+from agentctl.http.endpoint import Endpoint
+from agentctl.http.guards import Guard, headers_of, with_cors
+from agentctl.http.responder import refuse
 from agentctl.protocol.card import CARD_PATH, agent_card
 from agentctl.protocol.jsonrpc import Code, RpcError, dump
 from agentctl.protocol.stamps import Stamps
@@ -31,15 +32,6 @@ if TYPE_CHECKING:
     from agentctl.http.push import Push
 
 _CARD_MAX_AGE = 300
-
-
-def with_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
-    if not settings.cors:
-        return app
-    from starlette.middleware.cors import CORSMiddleware
-
-    exposed = ["A2A-Extensions", "X-A2A-Extensions"]
-    return CORSMiddleware(app, settings.cors, ["GET", "POST"], allow_headers=["*"], expose_headers=exposed)
 
 
 class AgentApp:

@@ -1,7 +1,6 @@
 """The JSON-RPC endpoint: from a request's bytes to the runtime, and from there to the answer's bytes."""
 
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qs
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -11,7 +10,7 @@ from agentctl.errors import StoreError
 from agentctl.http.auth import Authenticator
 from agentctl.http.body import read_json_body
 from agentctl.http.guards import Headers, is_direct_local
-from agentctl.http.responder import Responder
+from agentctl.http.responder import Responder, refuse, requested_codec, requested_version
 from agentctl.protocol import calls, jsonrpc, versions
 from agentctl.protocol.codec import Codec
 from agentctl.protocol.frames import Framer
@@ -27,22 +26,6 @@ if TYPE_CHECKING:
     from agentctl.http.push import Push
 
 _NOT_SENT = (Received, Effect)
-
-
-def requested_version(scope: Scope, headers: Headers) -> str:
-    if (header := headers.get(b"a2a-version")) is not None or not scope["query_string"]:
-        return (header or b"").decode("latin-1")
-    query: str = scope["query_string"].decode("latin-1")
-    return parse_qs(query).get("A2A-Version", [""])[0]
-
-
-async def refuse(scope: Scope, headers: Headers, receive: Receive, send: Send, error: RpcError) -> None:
-    """Answer a request that was not even read."""
-    codec = versions.codec_for(requested_version(scope, headers)) or versions.CODECS["1.0"]
-    with Responder(receive, send, is_stream=False) as responder:
-        if error.http_status == 401:
-            responder.headers.append((b"www-authenticate", b"Bearer"))
-        await responder.finish(jsonrpc.dump_error(None, codec.error(error)), error.http_status)
 
 
 class Endpoint:
@@ -95,12 +78,13 @@ class Endpoint:
                 raise
             except (Exception, SystemExit) as error:
                 public = self._public(error, is_developer)
-                details = (codec or versions.CODECS["1.0"]).error(public)
+                details = requested_codec(scope, headers).error(public)
                 await responder.finish(jsonrpc.dump_error(request_id, details), public.http_status)
 
     def _public(self, error: BaseException, is_developer: bool) -> RpcError:
         """What a client may know of an error. The rest goes to the log."""
         if isinstance(error, RpcError):
+            self._owner.observer.refused(error)
             return error
         reference = self._owner.stamps.reference()
         self._owner.observer.failed(None, reference, error)

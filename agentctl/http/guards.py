@@ -1,13 +1,13 @@
 """What keeps a web page, or a stranger, from driving an agent that was not opened to them."""
 
-import ipaddress
 import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from starlette.types import Scope
+from starlette.types import ASGIApp, Scope
 
 from agentctl.errors import UsageError
+from agentctl.protocol import interfaces
 from agentctl.protocol.jsonrpc import Code, RpcError
 from agentctl.settings import Settings, origin_of
 
@@ -30,11 +30,8 @@ def headers_of(scope: Scope) -> Headers:
 
 @lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    """Also of a host as a header or a dual-stack socket writes it."""
+    return interfaces.is_loopback(host.strip("[]").removeprefix("::ffff:"))
 
 
 @lru_cache(maxsize=256)
@@ -60,6 +57,15 @@ def require_auth_if_exposed(settings: Settings, has_auth: bool) -> None:
     flag = "--public-url" if settings.public_url else f"--host {settings.host}"
     fix = "Set AGENTCTL_TOKENS or Server(auth=...), or pass --no-auth if anyone may call it."
     raise UsageError(f"{flag} opens the agent to other machines, and it has no authentication.", fix)
+
+
+def with_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
+    if not settings.cors:
+        return app
+    from starlette.middleware.cors import CORSMiddleware
+
+    exposed = ["A2A-Extensions", "X-A2A-Extensions"]
+    return CORSMiddleware(app, settings.cors, ["GET", "POST"], allow_headers=["*"], expose_headers=exposed)
 
 
 class Guard:

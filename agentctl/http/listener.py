@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -35,33 +36,39 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    """Like asyncio.run, on uvloop where there is one, and proof against sys.exit() in a task that an agent made."""
+def new_loop() -> asyncio.AbstractEventLoop:
     try:
         import uvloop
+    except ImportError:  # there is none for Windows
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
 
-        loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
-    except ImportError:
-        loop = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    task = loop.create_task(main)
-    task.add_done_callback(lambda _: loop.stop())
+
+def run_loop(main: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
+    """Like asyncio.run, but proof against sys.exit() in a task that an agent made."""
+    running = loop or new_loop()
+    asyncio.set_event_loop(running)
+    task = running.create_task(main)
+    task.add_done_callback(lambda _: running.stop())
     while not task.done():
         with suppress(SystemExit):  # it also reaches whoever awaits that task, and fails only their task
-            loop.run_forever()
+            running.run_forever()
     return task.result()
 
 
-def in_background(wait: Callable[[], object], then: Callable[[], object]) -> None:
-    """Block on a thread that never holds up the exit, and then call back on the loop."""
-    loop = asyncio.get_running_loop()
+def in_background(wait: Callable[[], T]) -> asyncio.Future[T]:
+    """Block on a thread that, unlike an executor's, never holds up the process's exit."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
 
     def work() -> None:
-        wait()
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(then)
+        try:
+            result.set_result(wait())
+        except BaseException as error:
+            result.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
+    return asyncio.wrap_future(result)
 
 
 @contextmanager
@@ -87,7 +94,7 @@ def on_stop_signal(callback: Callable[[], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-async def serve_until(app: ASGIApp, listener: socket.socket, until: Awaitable[object], **options: Any) -> None:
+async def serve_until(app: ASGIApp, listener: socket.socket, until: Awaitable[object], grace_seconds: Any = 2) -> None:
     """Serve `app`. Once `until` is done, open connections get a moment to take their last frames."""
     config = uvicorn.Config(
         app,
@@ -99,8 +106,7 @@ async def serve_until(app: ASGIApp, listener: socket.socket, until: Awaitable[ob
         server_header=False,
         backlog=_BACKLOG,
         timeout_keep_alive=75,  # longer than the usual load balancer's, which would else reuse a closed connection
-        timeout_graceful_shutdown=2,
-        **options,
+        timeout_graceful_shutdown=grace_seconds,
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))

@@ -37,7 +37,7 @@ async def _serve(app: AgentApp, listener: socket.socket, wait_for_dismissal: Cal
         await app.drain(app.settings.drain_timeout)
 
     if wait_for_dismissal:
-        in_background(wait_for_dismissal, then=stop.set)
+        in_background(wait_for_dismissal).add_done_callback(lambda _: stop.set())
     with on_stop_signal(stop.set):
         async with app.lifespan():
             assert app.store

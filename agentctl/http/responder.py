@@ -4,11 +4,16 @@ import asyncio
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
+from urllib.parse import parse_qs
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
+from agentctl.http.guards import Headers
+from agentctl.protocol.codec import Codec
 from agentctl.protocol.frames import KEEP_ALIVE, as_frame
+from agentctl.protocol.jsonrpc import RpcError, dump_error
+from agentctl.protocol.versions import CODECS, codec_for
 
 QUIET_SECONDS = 2  # the official clients give up after 5
 
@@ -27,7 +32,8 @@ class Responder:
     """
 
     def __init__(self, receive: Receive, send: Send, is_stream: bool) -> None:
-        self.headers: list[tuple[bytes, bytes]] = []
+        self.headers = list(_EVENTS if is_stream else _JSON)
+        self._status = 200
         self.has_started = False
         self._receive = receive
         self._send = send
@@ -58,7 +64,7 @@ class Responder:
             self._minder.cancel()
 
     async def _mind(self) -> None:
-        departure = asyncio.ensure_future(self._receive())  # all that can still come is the disconnect
+        departure = asyncio.create_task(self._departure())
         try:
             with suppress(ClientDisconnect):
                 while not departure.done():
@@ -73,17 +79,26 @@ class Responder:
         if self._handler:
             self._handler.cancel()
 
-    async def write(self, data: bytes, is_last: bool = False, status: int = 200) -> None:
+    async def _departure(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    def answer_as(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        """Use another status and other headers, unless it is too late for that."""
+        if not self.has_started:
+            self._status, self._is_stream = status, _EVENTS[0] in headers
+            self.headers = [header for header in headers if header[0] != b"content-length"]
+
+    async def write(self, data: bytes, is_last: bool = False) -> None:
         if is_last:
             self._stop_minding()
         self._is_writing = True
         try:
             if not self.has_started:
                 self.has_started = True
-                headers = [*(_EVENTS if self._is_stream else _JSON), *self.headers]
-                if is_last:
-                    headers.append((b"content-length", b"%d" % len(data)))
-                await self._send({"type": "http.response.start", "status": status, "headers": headers})
+                if is_last and data:
+                    self.headers.append((b"content-length", b"%d" % len(data)))
+                await self._send({"type": "http.response.start", "status": self._status, "headers": self.headers})
             await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
         except OSError:  # how newer ASGI servers say that the client has gone
             raise ClientDisconnect from None
@@ -92,6 +107,24 @@ class Responder:
 
     async def finish(self, document: bytes, status: int = 200) -> None:
         """End with one JSON-RPC document. A stream gets it as a frame, because the 0.3 client hides any other body."""
-        if status != 200 and not self.has_started:
-            self._is_stream = False
-        await self.write(as_frame(document) if self._is_stream else document, True, status)
+        if status != 200:
+            self.answer_as(status, [*_JSON, (b"www-authenticate", b"Bearer")] if status == 401 else _JSON)
+        await self.write(as_frame(document) if self._is_stream else document, is_last=True)
+
+
+def requested_version(scope: Scope, headers: Headers) -> str:
+    if (header := headers.get(b"a2a-version")) is not None or not scope["query_string"]:
+        return (header or b"").decode("latin-1")
+    query: str = scope["query_string"].decode("latin-1")
+    return parse_qs(query).get("A2A-Version", [""])[0]
+
+
+def requested_codec(scope: Scope, headers: Headers) -> Codec:
+    """The one to write an error in, even if the error is about the version."""
+    return codec_for(requested_version(scope, headers)) or CODECS["1.0"]
+
+
+async def refuse(scope: Scope, headers: Headers, receive: Receive, send: Send, error: RpcError) -> None:
+    """Answer a request whose id is not known."""
+    with Responder(receive, send, is_stream=False) as responder:
+        await responder.finish(dump_error(None, requested_codec(scope, headers).error(error)), error.http_status)

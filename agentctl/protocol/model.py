@@ -108,6 +108,7 @@ class ArtifactUpdate(Record, tag="artifact"):
     last_chunk: bool | None = None
     metadata: JsonObject | None = None
     origin: Origin | None = None
+    timestamp: int | None = None  # like `origin`, for development tools only
 
 
 Event = Token | StatusUpdate | ArtifactUpdate

@@ -56,7 +56,9 @@ class Reply:
         if status.state in CLOSING and status.state != "completed":
             self.notice = status.message
         elif status.message:
-            self._parts += status.message.parts
+            # Many agents stream tokens, and then say the whole text again as they complete.
+            is_repeat = status.state == "completed" and self._parts and text_of(status.message.parts) == self.text
+            self._parts += [part for part in status.message.parts if not (is_repeat and part.kind == "text")]
 
     @property
     def parts(self) -> list[Part]:

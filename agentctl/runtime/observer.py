@@ -8,8 +8,10 @@ from types import MappingProxyType
 
 from agentctl import faults
 from agentctl.errors import StoreError
+from agentctl.protocol.jsonrpc import RpcError
 from agentctl.protocol.lifecycle import State
 from agentctl.protocol.log import Entry
+from agentctl.protocol.model import Task
 
 logger = logging.getLogger("agentctl")
 
@@ -21,10 +23,13 @@ class Observer:
     """Logs failures. Subclasses add the dev log, access logs and spans. All calls come on the event loop."""
 
     traces = False
-    """Whether to record the line behind each yield, each request's body and each traceback, and call `entered`."""
+    """Whether to record the line behind each yield, each request's body and each traceback, and call the next two."""
 
     def entered(self, task_id: str, context_id: str, entries: Sequence[Entry]) -> None:
         """These entries have become visible to clients."""
+
+    def resuming(self, task: Task) -> None:
+        """A task that began in another process, and stands so, is about to carry on in this one."""
 
     def running(self, task_id: str, context_id: str) -> AbstractContextManager[object]:
         """Wraps all the time that an agent's function is alive."""
@@ -38,6 +43,9 @@ class Observer:
 
     def load_changed(self, running: int, waiting: int) -> None:
         """How many tasks this process now holds."""
+
+    def refused(self, error: RpcError) -> None:
+        """A request was answered with this error."""
 
     def failed(self, task_id: str | None, reference: str, error: BaseException) -> None:
         """Something went wrong of which a client was told only `reference`."""

@@ -15,8 +15,9 @@ from agentctl.authoring.yields import Translator
 from agentctl.errors import AuthorError, StoreError
 from agentctl.protocol.lifecycle import TERMINAL, WAITING, State
 from agentctl.protocol.log import Effect, Entry, Received
-from agentctl.protocol.model import Event, StatusUpdate, Task, Token
+from agentctl.protocol.model import ArtifactUpdate, Event, StatusUpdate, Task, Token
 from agentctl.protocol.stamps import Stamps
+from agentctl.protocol.transcript import fold
 from agentctl.runtime import conversation
 from agentctl.runtime.driver import drive, must_commit_first
 from agentctl.runtime.effects import Effects
@@ -78,6 +79,8 @@ class Run:
         if self._function.wants_context:
             effects = Effects(recorded, self._commit_effect, lambda: self._replay is not None)
             self._context = RunContext(row.id, row.context_id, caller, effects.once)
+        if recorded and self.is_traced:
+            host.observer.resuming(fold(row.id, row.context_id, recorded))
         opened = self.log.commit((received, self._translator.status("working")))
         first = recorded[0] if recorded else received
         assert isinstance(first, Received)
@@ -131,6 +134,8 @@ class Run:
         if self.is_traced:
             for event in events:
                 event.origin = origin_of(value, frame, self._function.function)
+                if isinstance(event, ArtifactUpdate):
+                    event.timestamp = self._host.stamps.now()
         return events
 
     async def emit(self, events: Sequence[Event]) -> object:

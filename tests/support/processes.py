@@ -7,12 +7,14 @@ import sys
 import time
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import psutil
 
 from tests.support.wire import Client
 
 AGENTCTL = [sys.executable, "-m", "agentctl"]
+LAB_AGENT = Path(__file__).with_name("lab_agent.py").read_text()
 _log_numbers = count()
 
 
@@ -73,6 +75,16 @@ class ServerProcess:
     def client(self, version="0.3", **headers):
         self._clients.append(Client(self.url, version, headers))
         return self._clients[-1]
+
+    def touch(self, name):
+        (self.folder / name).touch()
+
+    def wait_for_file(self, name):
+        eventually((self.folder / name).exists)
+
+    @property
+    def memory(self):
+        return psutil.Process(self.process.pid).memory_info().rss
 
     def kill(self):
         """kill -9, of this process alone."""

@@ -7,6 +7,7 @@ import uuid
 from contextlib import contextmanager
 
 import httpx
+import pytest
 
 VERSIONS = ["0.3", "1.0"]
 HAS_SDK_1 = importlib.util.find_spec("a2a.compat") is not None
@@ -94,6 +95,24 @@ def unwrap(document, version, strict=True):
 
 def text_in(results):
     return "".join(result.text for result in results if result.kind == "status-update" and result.state == "working")
+
+
+def read_until(results, text):
+    """Read a live stream as far as the frame that has `text`."""
+    seen = []
+    for result in results:
+        seen.append(result)
+        if text in result.text:
+            return seen
+    raise AssertionError(f"the stream ended without {text!r}: {seen}")
+
+
+@contextmanager
+def refused(code, saying=""):
+    with pytest.raises(RpcFailure) as caught:
+        yield
+    assert caught.value.code == code, caught.value
+    assert saying in caught.value.message
 
 
 class Client:

@@ -1,0 +1,74 @@
+"""The supervisor's lines in dev's terminal: the banner, reloads and what went wrong."""
+
+import os
+import shlex
+import time
+
+from agentctl import __version__
+from agentctl.cli.terminal import err, note, safe
+from agentctl.dev.status import DevStatus
+from agentctl.http.guards import address_of
+from agentctl.project import Target
+from agentctl.settings import Settings, is_file_store
+
+_NAMED_FILES = 3
+
+
+class StatusLines:
+    def __init__(self, target: Target, settings: Settings, is_quiet: bool) -> None:
+        self._target = target
+        self._settings = settings
+        self._is_quiet = is_quiet
+        self._has_banner = self._was_broken = False
+
+    def settled(self, status: DevStatus) -> None:
+        is_first = self._show_banner(status)
+        files = ", ".join(status.changed_files[:_NAMED_FILES]) or status.target
+        if len(status.changed_files) > _NAMED_FILES:
+            files += f" and {len(status.changed_files) - _NAMED_FILES} more"
+        if problem := status.problem:
+            self._line("error", "bold red", problem.cause)
+            for text in filter(None, [problem.trace, problem.fix]):
+                note(text, style="")
+            note("Requests get this error until the next good save.")
+        elif not is_first and (self._was_broken or not self._is_quiet):
+            took = f"{status.seconds * 1000:.0f} ms" if status.seconds < 1 else f"{status.seconds:.1f} s"
+            self._line("reloaded" if status.loads > 1 else "loaded", "bold cyan", f"{files} in {took}")
+        self._was_broken = problem is not None
+
+    def notice(self, text: str, details: str = "") -> None:
+        self._show_banner(None)
+        self._line("note", "bold yellow", text)
+        if details:
+            note(details)
+
+    def _line(self, label: str, style: str, text: str) -> None:
+        err().print(safe(time.strftime("%H:%M:%S"), "dim"), safe(label, style), safe(text), soft_wrap=True)
+
+    def _show_banner(self, status: DevStatus | None) -> bool:
+        """Once, as soon as there is something to say."""
+        if self._has_banner:
+            return False
+        self._has_banner = True
+        settings, card = self._settings, status.card if status else None
+        url = f"http://{address_of(settings.host, settings.port)}/"
+        examples = [example for skill in card["skills"] for example in skill.get("examples", ())] if card else []
+        command = ["agentctl", "send", *(examples or ["Hello"])[:1]]
+        if (settings.host, settings.port) != (Settings().host, Settings().port):
+            command += ["-a", url]
+        store = os.path.relpath(settings.store) if is_file_store(settings.store) else settings.store.partition(":")[0]
+        rows = [
+            ("Agent", f"{card['name']}" if card else str(self._target), f"in {self._target}" if card else ""),
+            ("URL", url, "open it for the playground"),
+            *([("Public", settings.public_url, "")] if settings.public_url else []),
+            ("Store", store, ""),
+            ("Try", shlex.join(command) + (" --bearer TOKEN" if card and "security" in card else ""), ""),
+        ]
+        console = err()
+        console.print(safe("\n  agentctl dev", "bold"), safe(f"{__version__}\n", "dim"))
+        for label, value, aside in rows:
+            style = "bold cyan" if label == "URL" else ""
+            aside_text = [safe(f" {aside}", "dim")] if aside else []
+            console.print(safe(f"  {label:<6}", "dim"), safe(value, style), *aside_text, soft_wrap=True)
+        note("\n  Save a file to reload. Ctrl-C stops.\n")
+        return True

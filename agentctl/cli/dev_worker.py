@@ -1,0 +1,9 @@
+"""What `dev` starts as a worker. It prints the log itself, so that the agent's own prints keep their place in it."""
+
+import sys
+
+from agentctl.cli.dev_log import RequestLog
+from agentctl.dev.worker import Worker
+
+if __name__ == "__main__":
+    Worker(RequestLog(detail=sys.argv.pop())).run()

@@ -1,0 +1,155 @@
+"""Worker processes, as the supervisor holds them."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+from agentctl.dev import link, reaper
+from agentctl.dev.link import Broken, Load, Order, Outcome, Ready, Report, Stack
+from agentctl.dev.status import Problem
+from agentctl.http.listener import in_background
+
+_EXIT_SECONDS = 2  # for a worker that has said goodbye but that some thread keeps alive
+
+
+class WorkerProcess:
+    def __init__(self, process: subprocess.Popen[bytes], secret: str) -> None:
+        loop = asyncio.get_running_loop()
+        self.process = process
+        self.secret = secret
+        self.port = 0
+        self.load = Load(0, 0)
+        self.requests = 0  # that are being relayed to it
+        self.is_retiring = self.is_stopping = False
+        self.is_warm = asyncio.Event()  # also set if it never will be, so that no one waits for ever
+        self.outcome: asyncio.Future[Outcome] = loop.create_future()
+        self.exited = in_background(process.wait)
+        self._stacks: asyncio.Queue[str] = asyncio.Queue()
+        self._unsent: list[bytes] = []
+        self._writer: asyncio.StreamWriter | None = None
+
+    def connect(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        writer.write(b"".join(self._unsent))
+
+    def send(self, order: Order) -> None:
+        if self._writer is None:
+            self._unsent.append(link.pack(order))
+        elif not self._writer.is_closing():
+            self._writer.write(link.pack(order))
+
+    def hear(self, report: Report) -> None:
+        if isinstance(report, Load):
+            self.load = report
+        elif isinstance(report, Stack):
+            self._stacks.put_nowait(report.text)
+        elif report == "warm":
+            self.is_warm.set()
+        elif (isinstance(report, Ready | Broken) or report == "stale") and not self.outcome.done():
+            self.port = report.port if isinstance(report, Ready) else 0
+            self.is_warm.set()
+            self.outcome.set_result(report)
+
+    async def stack(self) -> str:
+        """Where in the author's code it is, if it can say."""
+        self.send("where")
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._stacks.get(), 0.5)
+        return ""
+
+    def kill(self) -> None:
+        self.is_stopping = True
+        if not self.exited.done():
+            reaper.kill_with_children(self.process.pid)
+
+    def crash(self) -> Problem:
+        code = self.process.returncode
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        return Problem(f"The agent's process {how}.", "Save a file to start it again.")
+
+
+class Pool:
+    """Starts workers, hears them, and sees to it that none outlives this process."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        scratch: Sequence[str],
+        on_report: Callable[[WorkerProcess, Report], None],
+        on_exit: Callable[[WorkerProcess], None],
+    ) -> None:
+        self.workers: dict[str, WorkerProcess] = {}  # by secret, oldest first
+        self._command = command
+        self._on_report = on_report
+        self._on_exit = on_exit
+        self._listeners: dict[WorkerProcess, asyncio.Task[None] | None] = {}
+        script = [sys.executable, "-I", "-S", reaper.__file__, *scratch]
+        self._reaper = subprocess.Popen(script, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+
+    async def open(self) -> None:
+        self._server = await asyncio.start_server(self._listen, "127.0.0.1", 0)
+
+    def spawn(self) -> WorkerProcess:
+        secret = os.urandom(link.SECRET_LENGTH // 2).hex()
+        address = f"{self._server.sockets[0].getsockname()[1]}:{secret}"
+        # In a session of its own, a worker gets no Ctrl-C, can be killed with its children, and can still read the
+        # terminal for breakpoint().
+        process = subprocess.Popen(self._command, env=os.environ | {link.VARIABLE: address}, start_new_session=True)
+        self._tell_reaper(f"+{process.pid}")
+        worker = self.workers[secret] = WorkerProcess(process, secret)
+        worker.exited.add_done_callback(lambda _: self._exited(worker))
+        return worker
+
+    def _tell_reaper(self, line: str) -> None:
+        assert self._reaper.stdin
+        with suppress(OSError, ValueError):
+            self._reaper.stdin.write(f"{line}\n".encode())
+
+    async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            worker = None
+            with suppress(OSError, EOFError):
+                worker = self.workers.get((await reader.readexactly(link.SECRET_LENGTH)).decode("latin-1"))
+                if worker is None:
+                    return
+                worker.connect(writer)
+                self._listeners[worker] = asyncio.current_task()
+                while True:
+                    report = await link.read_report(reader)
+                    worker.hear(report)
+                    self._on_report(worker, report)
+            if worker:
+                await asyncio.wait([worker.exited], timeout=_EXIT_SECONDS)
+                if not worker.exited.done():
+                    worker.kill()
+
+    def _exited(self, worker: WorkerProcess) -> None:
+        reaper.kill_with_children(worker.process.pid)  # whatever it started and left behind
+        self._tell_reaper(f"-{worker.process.pid}")
+        if (listener := self._listeners.pop(worker, None)) and not listener.done():
+            listener.add_done_callback(lambda _: self._forget(worker))  # its last reports may be unread
+        else:
+            self._forget(worker)
+
+    def _forget(self, worker: WorkerProcess) -> None:
+        del self.workers[worker.secret]
+        worker.hear(Broken(worker.crash()))
+        self._on_exit(worker)
+
+    async def close(self, cause: str) -> None:
+        exits = [worker.exited for worker in self.workers.values()]
+        for worker in self.workers.values():
+            worker.is_stopping = True
+            if worker.port:
+                worker.send(link.Stop(cause))
+            else:
+                worker.kill()
+        if exits:
+            await asyncio.wait(exits, timeout=_EXIT_SECONDS)
+        self._server.close()
+        self._reaper.communicate()
+        if exits:
+            await asyncio.wait(exits)

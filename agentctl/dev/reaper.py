@@ -1,0 +1,30 @@
+"""Ends the workers when the supervisor ends, however it does and whatever they are doing.
+
+It runs as a script, with no imports of ours. Lines on stdin add (+) and remove (-) process ids, and the end of stdin is
+the end of the supervisor. Its arguments are folders to delete then.
+"""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+
+
+def kill_with_children(pid: int) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)  # a worker leads a group of its own
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pids: set[int] = set()
+    for line in sys.stdin:
+        (pids.add if line.startswith("+") else pids.discard)(int(line[1:]))
+    for pid in pids:
+        kill_with_children(pid)
+    for folder in sys.argv[1:]:
+        shutil.rmtree(folder, ignore_errors=True)

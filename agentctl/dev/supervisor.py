@@ -1,0 +1,268 @@
+"""Which worker answers. The supervisor never imports the project's code, so no save can break it."""
+
+import asyncio
+import glob
+import os
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+from agentctl.dev.files import MAX_FILES, MAX_FOLDERS, Change, Files
+from agentctl.dev.link import Broken, Imports, Load, Outcome, Prepare, Ready, Report, Stop, Used
+from agentctl.dev.pool import Pool, WorkerProcess
+from agentctl.dev.relevance import CONFIGURATION, Relevance
+from agentctl.dev.status import DevStatus, Problem
+from agentctl.dev.watcher import Watcher
+from agentctl.errors import AgentctlError, UsageError
+from agentctl.faults import package_folders
+from agentctl.project import STATE_FOLDER
+from agentctl.store.journal import settle
+
+MAX_OLD_WORKERS = 16
+_CHECKED_PER_REQUEST = 256
+_SAVE_SECONDS = 0.1  # how long an editor may leave a file half saved
+_INSTALL_SECONDS = 0.4  # of quiet in site-packages, before an install counts as finished
+_SPARE_DELAY = 0.02  # so that starting the next spare does not slow the first answer
+_SLOW_SECONDS = 3
+
+
+class Reporter(Protocol):
+    def settled(self, status: DevStatus) -> None:
+        """A load has succeeded or failed, or a worker has crashed."""
+
+    def notice(self, text: str, details: str = "") -> None: ...
+
+
+class Supervisor:
+    """`configure` reads the target and the settings afresh."""
+
+    def __init__(
+        self, configure: Callable[[], Prepare], command: Sequence[str], scratch: Sequence[str], reporter: Reporter
+    ) -> None:
+        self.plan = configure()
+        self.status = DevStatus(str(self.plan.target))
+        self.current: WorkerProcess | None = None  # the last that loaded; it still serves reads while a save is broken
+        self.ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._configure = configure
+        self._reporter = reporter
+        self._root = self.plan.target.project.root
+        self._pool = Pool(command, scratch, self._on_report, self._on_exit)
+        self._relevance = Relevance(self._root, self.plan.settings.watch)
+        self._spare: WorkerProcess | None = None
+        self._imports = Imports()
+        self._loader: WorkerProcess | None = None  # the newest to be given the project's code
+        self._loading: asyncio.Task[None] | None = None
+        self._pending: dict[str, Change] = {}
+        self._is_closing = False
+
+    async def start(self) -> None:
+        await self._pool.open()
+        self._ensure_spare()
+        settings = self.plan.settings
+        # Above all not the store: reading it here would drop this process's locks on it.
+        ignore = [*settings.ignore, STATE_FOLDER, *(glob.escape(settings.store) + end for end in ("", "-*"))]
+        self._files = Files(self._root, settings.watch, ignore, package_folders())
+        if self._files.is_truncated:
+            size = f"{MAX_FILES:,} files or {MAX_FOLDERS:,} folders"
+            self._reporter.notice(
+                f"The project has over {size}. Beyond those, only files that the agent opens are watched."
+            )
+        self._watcher = Watcher(self._files, self._on_changes, self._reporter.notice)
+        for path in self._relevance.read:
+            self._watcher.follow(path)
+        self._watching = asyncio.create_task(self._watcher.run(settings.poll))
+        self._reload()
+
+    async def close(self) -> None:
+        self._is_closing = True
+        for job in (self._watching, self._loading):
+            if job:
+                job.cancel()
+        self.status.phase, self.status.problem = "broken", Problem("agentctl dev is stopping.")
+        self.status.announce()
+        await self._pool.close("agentctl dev was stopped")
+
+    async def until_settled(self) -> None:
+        """Wait until the files as they are now have been loaded, or have failed to load."""
+        self._look_for_saves()
+        while self.status.phase == "loading":
+            await self.status.next_change()
+
+    def _look_for_saves(self) -> None:
+        self._watcher.look_at([*islice(self._relevance.read, _CHECKED_PER_REQUEST), *self._files.package_folders])
+
+    # Loading
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        packages = self._files.package_folders
+        if relevant := {c.path: c for c in changes if c.path in packages or self._relevance.matters(c)}:
+            self._pending |= relevant
+            if any(path in packages or Path(path).name in CONFIGURATION for path in relevant):
+                self._discard_spare()  # it started under the old packages or settings
+            self._reload()
+
+    def _reload(self) -> None:
+        if self._is_closing:
+            return
+        if self._loading:
+            self._loading.cancel()
+        self.status.phase = "loading"
+        self.status.announce()
+        self._update_busy()
+        self._loading = asyncio.create_task(self._load())
+
+    async def _load(self) -> None:
+        started = time.monotonic()
+        if self._files.package_folders & self._pending.keys():
+            await asyncio.sleep(_INSTALL_SECONDS)
+        elif any(change.is_blank for change in self._pending.values()):
+            await asyncio.sleep(_SAVE_SECONDS)
+        minder = asyncio.create_task(self._mind_slow_load())
+        worker = None
+        try:
+            outcome: Outcome = "stale"
+            while outcome == "stale":
+                if not self._spare:
+                    self.plan = self._configure()
+                await self._ensure_spare().is_warm.wait()
+                worker, self._spare = self._ensure_spare(), None
+                self._loader = worker
+                worker.send("load")
+                outcome = await asyncio.shield(worker.outcome)
+                if outcome == "stale":
+                    self._imports = Imports()
+                    self._discard_spare()
+            if isinstance(outcome, Broken):
+                await asyncio.sleep(_SAVE_SECONDS)
+            self._look_for_saves()
+            await asyncio.sleep(0)  # where this load is cancelled, if the files changed under it
+        except AgentctlError as error:
+            outcome = Broken(Problem(error.cause, error.fix))
+        except asyncio.CancelledError:
+            if worker and worker.port:
+                self._stop(worker, "The agent was reloaded")
+            elif worker:
+                worker.kill()
+            raise
+        finally:
+            minder.cancel()
+        self.status.seconds = time.monotonic() - started
+        self._publish(outcome, worker)
+
+    def _publish(self, outcome: Ready | Broken, worker: WorkerProcess | None) -> None:
+        status = self.status
+        status.target = str(self.plan.target)
+        packages = self._files.package_folders
+        status.changed_files = ["packages" if p in packages else os.path.relpath(p, self._root) for p in self._pending]
+        self._pending = {}
+        if isinstance(outcome, Ready) and worker and worker.exited.done():
+            outcome = Broken(worker.crash())
+        if isinstance(outcome, Ready):
+            self.current = worker
+            status.phase, status.problem, status.card = "ready", None, outcome.card
+            status.loads += 1
+            self._settle()
+            self.tidy()
+        elif outcome.is_usage and not status.loads and not status.changed_files:
+            settle(self.ending, UsageError(outcome.problem.cause, outcome.problem.fix))
+        else:
+            self._break(outcome.problem)
+        if worker:
+            asyncio.get_running_loop().call_later(_SPARE_DELAY, self._prepare_next)
+
+    def _prepare_next(self) -> None:
+        if self.status.phase != "loading" and not self._is_closing:
+            self._ensure_spare()
+
+    def _break(self, problem: Problem) -> None:
+        self.status.phase, self.status.problem = "broken", problem
+        self._settle()
+
+    def _settle(self) -> None:
+        self.status.announce()
+        self._update_busy()
+        self._reporter.settled(self.status)
+
+    async def _mind_slow_load(self) -> None:
+        """A slow import and one that hangs look alike, so requests wait only so long. The load itself goes on."""
+        limit = self.plan.settings.load_timeout
+        await asyncio.sleep(min(_SLOW_SECONDS, limit))
+        if limit > _SLOW_SECONDS:
+            self._reporter.notice("Still loading. Requests wait for it.", await self._where())
+            await asyncio.sleep(limit - _SLOW_SECONDS)
+        cause = f"{self.plan.target} has not finished loading after {limit:g} seconds."
+        fix = "Move slow work out of the import, or raise AGENTCTL_LOAD_TIMEOUT."
+        self._break(Problem(cause, fix, await self._where()))
+
+    async def _where(self) -> str:
+        return await self._loader.stack() if self._loader and not self._loader.outcome.done() else ""
+
+    def _ensure_spare(self) -> WorkerProcess:
+        if not self._spare:
+            self._spare = self._pool.spawn()
+            self._spare.send(self.plan)
+            self._spare.send(self._imports)
+        return self._spare
+
+    def _discard_spare(self) -> None:
+        if self._spare:
+            self._spare.kill()
+        self._spare = None
+
+    # Workers
+
+    def _on_report(self, worker: WorkerProcess, report: Report) -> None:
+        if isinstance(report, Used):
+            self._relevance.note(report)
+            if not report.is_write:
+                self._watcher.follow(report.path)
+        elif isinstance(report, Imports) and worker is self._loader:
+            self._imports = report
+            if self._spare:
+                self._spare.send(report)
+        elif report == "active":
+            self.status.activity += 1
+            self.status.announce()
+        elif isinstance(report, Load):
+            self._update_busy()
+            self.tidy()
+
+    def _update_busy(self) -> None:
+        is_running = any(worker.load.running for worker in self._pool.workers.values())
+        self._relevance.set_busy(is_running or self.status.phase == "loading")
+
+    def _on_exit(self, worker: WorkerProcess) -> None:
+        self._update_busy()
+        if worker is self._spare and self.status.phase != "loading":
+            self._spare = None
+        if worker is not self.current or self._is_closing:
+            return
+        self.current = None
+        if self.status.phase == "ready" and worker.load.running:  # one task's fault, so others may well work
+            self._reporter.notice(f"{worker.crash().cause} Its tasks have failed, and it is being started again.")
+            self._reload()
+        elif self.status.phase == "ready":
+            self._break(worker.crash())
+
+    def tidy(self) -> None:
+        """Let old workers go as they run out of work, and keep their number bounded."""
+        workers = self._pool.workers.values()
+        old = [w for w in workers if w.port and w is not self.current and w is not self._loader and not w.is_stopping]
+        for worker in old:
+            if not (worker.requests or worker.is_retiring):
+                worker.is_retiring = True
+                worker.send("retire")
+        holding = [worker for worker in old if worker.load.running or worker.load.waiting]
+        only_waiting = [worker for worker in holding if not worker.load.running]
+        for worker in only_waiting[: max(0, len(holding) - MAX_OLD_WORKERS)]:
+            self._stop(worker, f"The task's code was retired, more than {MAX_OLD_WORKERS} reloads old,")
+            self._reporter.notice(
+                f"Retired the oldest of {len(holding)} old workers, with {worker.load.waiting} waiting task(s). "
+                "Resumable tasks carry on, and the others have failed."
+            )
+
+    def _stop(self, worker: WorkerProcess, cause: str) -> None:
+        worker.is_stopping = True
+        worker.send(Stop(cause))

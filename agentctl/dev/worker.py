@@ -1,0 +1,143 @@
+"""A worker process: it warms up as a spare, loads one version of the agent, and serves it until it is not needed."""
+
+import asyncio
+import os
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+import msgspec
+
+from agentctl import faults
+from agentctl.dev import relay
+from agentctl.dev.audit import Auditor
+from agentctl.dev.link import Broken, Imports, Link, Load, Prepare, Ready, Stack, Stop
+from agentctl.dev.preload import Preloader
+from agentctl.dev.status import Problem
+from agentctl.errors import AgentctlError, UsageError
+from agentctl.http.app import AgentApp
+from agentctl.http.guards import address_of, require_auth_if_exposed
+from agentctl.http.listener import in_background, new_loop, run_loop
+from agentctl.loader import load_server
+from agentctl.protocol.card import agent_card
+from agentctl.protocol.lifecycle import State
+from agentctl.protocol.log import Entry, Received
+from agentctl.runtime.observer import Observer
+from agentctl.store.store import Store
+
+
+class WorkerObserver(Observer):
+    """The terminal's log builds on this."""
+
+    traces = True
+
+    def __init__(self) -> None:
+        self.worker: Worker | None = None
+
+    def sent(self, data: bytes) -> None:
+        """These bytes are going to a client."""
+
+    def entered(self, task_id: str, context_id: str, entries: Sequence[Entry]) -> None:
+        if self.worker and entries and isinstance(entries[0], Received):
+            self.worker.report_activity()
+
+    def closed(self, task_id: str, context_id: str, state: State) -> None:
+        if self.worker:
+            self.worker.report_activity()
+
+    def load_changed(self, running: int, waiting: int) -> None:
+        if self.worker:
+            self.worker.report_load(Load(running, waiting))
+
+
+class Worker:
+    def __init__(self, observer: WorkerObserver) -> None:
+        self._observer = observer
+        self._link = Link()
+        self._orders: SimpleQueue[Any] = SimpleQueue()
+        self._module_count = 0
+        observer.worker = self
+        threading.Thread(target=self._take_orders, name="agentctl-link", daemon=True).start()
+
+    def _take_orders(self) -> None:
+        while (order := self._link.receive()) is not None:
+            if order == "where":
+                frames = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+                self._link.send(Stack("".join(faults.author_frames(frames).format()).rstrip()))
+            else:
+                self._orders.put(order)
+        os._exit(0)
+
+    def run(self) -> None:
+        prepare: Prepare = self._orders.get()
+        store = None
+        try:
+            prepare.target.project.export_dotenv()
+            store = Store(prepare.settings)
+            loop, listener = new_loop(), socket.create_server(("127.0.0.1", 0), backlog=1024)
+            self._preloader = Preloader()
+            while isinstance(order := self._orders.get(), Imports):
+                self._preloader.preload(order)
+                self._link.send("warm")
+            if order == "load" and (app := self._load(prepare, store)):
+                run_loop(self._serve(app, listener), loop)
+        except AgentctlError as error:
+            problem = Problem(error.cause, error.fix, getattr(error, "trace", ""))
+            self._link.send(Broken(problem, is_usage=isinstance(error, UsageError)))
+        finally:
+            if store:
+                store.close()
+            self._link.say_goodbye()
+
+    def _load(self, prepare: Prepare, store: Store) -> AgentApp | None:
+        auditor = Auditor(prepare.target.project.root, self._link.send)
+        auditor.on_variable = self._preloader.note_variable
+        try:
+            server = load_server(prepare.target)
+        except AgentctlError:
+            if not self._preloader.is_stale():
+                self._report_imports()
+                raise
+        auditor.on_variable = None
+        if self._preloader.is_stale():
+            self._link.send("stale")
+            return None
+        auth = server.authenticator(prepare.settings)
+        require_auth_if_exposed(prepare.settings, has_auth=auth is not None)
+        return AgentApp(server.definition, prepare.settings, auth, observer=self._observer, store=store, is_dev=True)
+
+    async def _serve(self, app: AgentApp, listener: socket.socket) -> None:
+        await app.start()
+        assert app.service
+        answer = partial(relay.answer, app, self._link.secret, self._observer.sent)
+        await asyncio.start_server(answer, sock=listener, backlog=1024)
+        url = app.settings.public_url or f"http://{address_of(app.settings.host, app.settings.port)}/"
+        card = agent_card(app.agent.profile, url, app.auth.scheme if app.auth else None)
+        self._link.send(Ready(listener.getsockname()[1], msgspec.to_builtins(card)))
+        self._report_imports()
+
+        order = await in_background(self._orders.get)
+        if order == "retire":
+            stopped, idle = in_background(self._orders.get), asyncio.create_task(app.service.owner.until_idle())
+            await asyncio.wait([stopped, idle], return_when=asyncio.FIRST_COMPLETED)
+            order = stopped.result() if stopped.done() else Stop("The agent was reloaded")
+        await app.drain(0, order.cause)
+        await asyncio.sleep(0.01)  # for the closing frames
+
+    def report_activity(self) -> None:
+        self._link.send("active")
+
+    def report_load(self, load: Load) -> None:
+        self._link.send(load)
+        if not load.running:
+            self._report_imports()  # an agent may import a library only when it is first called
+
+    def _report_imports(self) -> None:
+        if self._module_count != len(sys.modules):
+            self._module_count = len(sys.modules)
+            self._link.send(self._preloader.imports())
