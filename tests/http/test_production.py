@@ -1,0 +1,173 @@
+"""`serve` as an operator meets it: workers, probes, logs, hooks, spans and mounting."""
+
+import json
+import socket
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+from tests.support.postgres import free_port
+from tests.support.processes import LAB_AGENT, agentctl, eventually
+from tests.support.wire import Client, text_in
+
+HOOKS = """
+    from pathlib import Path
+    from agentctl import InputRequired, Server
+    server, pool = Server(), []
+    @server.on_startup
+    async def connect():
+        pool.append("connected")
+    @server.on_shutdown
+    def disconnect():
+        Path("disconnected").touch()
+    @server.agent()
+    async def agent(text: str):
+        yield f"{pool} {(yield InputRequired('?'))}"
+"""
+
+
+def workers_of(server):
+    return [child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())]
+
+
+def test_workers_share_one_store_are_replaced_and_end_with_their_parent(lab):
+    server = lab("--workers", "2")
+    server.wait_for_log("(?s)Serving.*Serving")
+    by_pid = {}
+
+    def reach_both():
+        client = server.client()
+        by_pid[client.send("pid").text] = client  # a kept-alive connection stays on its worker
+        return len(by_pid) == 2
+
+    eventually(reach_both)
+    (doomed_pid, first), (_, second) = by_pid.items()
+    assert second.send("yes", taskId=first.send("ask")["id"]).text == "[0:yes]"
+
+    running = first.start("gate never")["id"]
+    psutil.Process(int(doomed_pid)).kill()
+    eventually(lambda: second.get(running).state == "failed")
+    server.wait_for_log("(?s)another starts.*Serving")
+    workers = workers_of(server)
+    assert len(workers) == 2
+    server.kill()
+    eventually(lambda: not any(worker.is_running() and worker.status() != "zombie" for worker in workers))
+
+
+def test_workers_drain_on_sigterm(lab):
+    server = lab("--workers", "2", env={"AGENTCTL_DRAIN_TIMEOUT": "0"})
+    client = server.client()
+    with client.open("stream", client.message("gate never")) as results:
+        next(results)
+        server.process.terminate()
+        assert list(results)[-1].state == "failed"
+    assert server.process.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "code", "said"),
+    [
+        ("import nothing_by_this_name", ["--workers", "2"], 1, "No module named 'nothing_by_this_name'"),
+        (LAB_AGENT, ["--workers", "2", "--store", "memory"], 2, "cannot share"),
+        (textwrap.dedent(HOOKS).replace('pool.append("connected")', "1 / 0"), [], 1, "hook connect() failed"),
+    ],
+    ids=["import", "memory", "hook"],
+)
+def test_a_server_that_cannot_start_says_why_once_and_exits(tmp_path, source, flags, code, said):
+    (tmp_path / "agent.py").write_text(source)
+    done = agentctl("serve", "--port", "0", *flags, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("error:")) == (code, 1)
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize("command", ["serve", "dev"])
+def test_a_port_in_use_gives_the_cause_and_the_fix(tmp_path, command):
+    (tmp_path / "agent.py").write_text(LAB_AGENT)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = agentctl(command, "--port", port, cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.splitlines() == [
+        f"error: Port {port} is in use.",
+        f"Stop whatever is using it, or pick another with --port {port + 1}.",
+    ]
+
+
+def test_probes_answer_for_any_host_and_there_is_no_playground(shared_lab):
+    http = shared_lab.client(Host="10-0-0-7.pod").http
+    assert http.get(shared_lab.url + "healthz").json() == {"status": "alive"}
+    assert http.get(shared_lab.url + "readyz").json() == {"status": "ready"}
+    assert shared_lab.client().http.get(shared_lab.url).status_code == 405
+
+
+def test_log_lines_are_json_with_the_task_id_and_no_secret(lab):
+    server = lab(env={"LAB_API_KEY": "sk-very-private", "AGENTCTL_TOKENS": "ada:token-of-ada"})
+    client = server.client(Authorization="Bearer token-of-ada")
+    logged, failed = client.send("log")["id"], client.send("raise token-of-ada \x1b[2J")["id"]
+    server.wait_for_log("Task failed")
+    lines = [json.loads(line) for line in server.log.splitlines()]
+    assert [(line["logger"], line["message"]) for line in lines if line.get("task_id") == logged] == [
+        ("lab", "from the agent"),
+        ("agentctl", "Task completed"),
+    ]
+    [error] = [line for line in lines if line["level"] == "error"]
+    assert error["task_id"] == failed
+    assert error["message"].endswith("ValueError: private detail [secret] \x1b[2J [secret]")
+
+
+def test_server_run_serves_and_calls_the_hooks(launch, tmp_path):
+    (tmp_path / "main.py").write_text(textwrap.dedent(HOOKS) + "server.run(port=0)")
+    server = launch([sys.executable, "main.py"], tmp_path)
+    client = server.client()
+    assert client.send("yes", taskId=client.send()["id"]).text == "['connected'] yes"
+    server.process.terminate()
+    assert server.process.wait() == 0
+    assert (tmp_path / "disconnected").exists()
+
+
+@pytest.mark.parametrize("lifespan", ["None", "server.app.lifespan"])
+def test_the_app_works_mounted_in_fastapi_behind_its_middleware(launch, tmp_path, lifespan, version):
+    host = f"""
+        import fastapi
+        app = fastapi.FastAPI(lifespan={lifespan})
+        @app.middleware("http")
+        async def passing(request, call_next):
+            return await call_next(request)
+        app.mount("/agents/calc", server.app)
+    """
+    (tmp_path / "agent.py").write_text(textwrap.dedent(HOOKS) + textwrap.dedent(host))
+    server = launch([sys.executable, "-m", "uvicorn", "agent:app", "--port", free_port()], tmp_path)
+    client = Client(server.url + "agents/calc/", version)
+    assert client.http.get(client.url + ".well-known/agent-card.json").json()["url"] == client.url
+    assert text_in(client.stream("yes", taskId=client.stream()[0]["id"])) == "['connected'] yes"
+    assert client.list()["tasks"] == []
+    server.process.terminate()
+    server.process.wait()
+    assert (tmp_path / "disconnected").exists() == (lifespan != "None")
+
+
+def test_each_task_is_a_span_under_the_callers_trace_with_the_agents_spans_inside(serve):
+    server = serve("""
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider, export
+        from agentctl import Server
+        provider = TracerProvider()
+        exporter = export.ConsoleSpanExporter(out=open("spans", "w"), formatter=lambda s: s.to_json(None) + "\\n")
+        provider.add_span_processor(export.SimpleSpanProcessor(exporter))
+        trace.set_tracer_provider(provider)
+        server = Server()
+        @server.agent()
+        def agent():
+            with trace.get_tracer("author").start_as_current_span("step"):
+                pass
+            raise KeyError("private")
+    """)
+    task = server.client(traceparent=f"00-{'a' * 32}-{'b' * 16}-01").send()
+    eventually(lambda: (server.folder / "spans").read_text().count("\n") == 2)
+    step, span = map(json.loads, (server.folder / "spans").read_text().splitlines())
+    assert (span["context"]["trace_id"], span["parent_id"]) == (f"0x{'a' * 32}", f"0x{'b' * 16}")
+    assert step["parent_id"] == span["context"]["span_id"]
+    assert (span["attributes"]["a2a.task.id"], span["attributes"]["a2a.task.state"]) == (task["id"], "failed")
+    assert (span["status"]["status_code"], span["attributes"]["error.type"]) == ("ERROR", "KeyError")
