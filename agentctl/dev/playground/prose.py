@@ -1,0 +1,96 @@
+"""An agent's Markdown as HTML that runs nothing and fetches nothing."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from html import escape
+from typing import Any, NamedTuple
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+_LINE_END = re.compile(r"\r\n?|\n")
+_WEB_LINK = re.compile(r"https?://[^\s/]", re.IGNORECASE)
+_INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);", re.IGNORECASE)
+
+
+def is_web_link(url: object) -> bool:
+    """Not a script, and not relative: that would lead back into the playground."""
+    return isinstance(url, str) and bool(_WEB_LINK.match(url))
+
+
+class Section(NamedTuple):
+    """One paragraph, list, table or the like, and the stretch of the text that it came from."""
+
+    start: int
+    end: int
+    html: str
+
+
+class Prose:
+    """Renders a text that grows. Only its last two sections can still change, so only they are parsed again."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._sections: list[Section] = []
+
+    def sections(self, text: str) -> list[Section]:
+        if text != self._text:
+            settled = self._sections[:-2]
+            start = settled[-1].end if settled else 0
+            # A link's definition can change any section, wherever it stands.
+            if "]:" in text or not text.startswith(self._text):
+                settled, start = [], 0
+            self._text, self._sections = text, settled + _parse(text, start)
+        return self._sections
+
+
+def _parse(text: str, start: int) -> list[Section]:
+    markdown = _markdown()
+    line_starts = [start, *(found.end() for found in _LINE_END.finditer(text, start))]
+    groups: list[tuple[int, list[Token]]] = []
+    for token in markdown.parse(text[start:]):
+        if token.level == 0 and token.map:
+            groups.append((line_starts[token.map[0]] if groups else start, []))
+        groups[-1][1].append(token)
+    ends = [*(begin for begin, _ in groups[1:]), len(text)]
+    return [
+        Section(begin, end, markdown.renderer.render(tokens, markdown.options, {}))
+        for (begin, tokens), end in zip(groups, ends, strict=False)
+    ]
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return is_web_link(url) or url.lower().startswith("mailto:") or bool(_INLINE_IMAGE.match(url))
+
+
+def _link(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    url = str(tokens[index].attrs["href"])
+    if _INLINE_IMAGE.match(url):
+        return "<a>"
+    return f'<a href="{escape(url)}" title="{escape(url)}" target="_blank" rel="noopener noreferrer">'
+
+
+def _image(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    url = str(tokens[index].attrs["src"])
+    label = escape(renderer.renderInlineAsText(tokens[index].children, options, env))
+    if _INLINE_IMAGE.match(url):
+        return f'<img src="{escape(url)}" alt="{label}">'
+    if not is_web_link(url):
+        return label
+    return f'<span data-image="{escape(url)}">{label}</span>'  # the page turns it into a button
+
+
+def _cell(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    """The page's security policy forbids the `style` that would align it."""
+    alignment = str(tokens[index].attrs.get("style", "")).removeprefix("text-align:")
+    return f'<{tokens[index].tag} class="{alignment}">' if alignment else f"<{tokens[index].tag}>"
+
+
+@cache
+def _markdown() -> MarkdownIt:
+    markdown = _Markdown("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+    for name, rule in {"link_open": _link, "image": _image, "th_open": _cell, "td_open": _cell}.items():
+        markdown.add_render_rule(name, rule)
+    return markdown

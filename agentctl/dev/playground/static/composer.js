@@ -1,0 +1,116 @@
+// The message box, which is also the reply box of a task that waits.
+
+import { $, button, closeButton, fill, h, notice } from "./dom.js";
+import { json, size } from "./format.js";
+import { icon } from "./icons.js";
+import { cancel, send, sendAgain } from "./send.js";
+import { on, set, state } from "./state.js";
+
+let files = [];
+let chosen; // a waiting turn that the user picked, null for a new task, or undefined for the default
+
+export const hasDraft = () => Boolean($("text").value || files.length || state.isSending);
+
+function replyTarget() {
+  const turn = chosen === undefined ? state.turns.at(-1) : chosen;
+  return turn?.isWaiting ? turn : null;
+}
+
+export function replyTo(turn) {
+  chosen = turn;
+  draw();
+  $("text").focus();
+}
+
+async function submit() {
+  const text = $("text").value;
+  if (state.isSending || !(text.trim() || files.length)) return;
+  const sent = files;
+  if (!(await send({ text, files, task: replyTarget()?.task }))) return;
+  // What was typed or attached in the meantime stays.
+  if ($("text").value.startsWith(text)) $("text").value = $("text").value.slice(text.length);
+  attach(files.filter((file) => !sent.includes(file)));
+  chosen = undefined;
+  draw();
+}
+
+function attach(all) {
+  files = all;
+  const chip = (file) => {
+    const remove = closeButton(`Remove ${file.name}`, () => attach(files.filter((other) => other !== file)));
+    return h("span.chip", icon("file"), h("span.clipped", file.name), h("span.faint", size(file.size)), remove);
+  };
+  fill($("attachments"), files.map(chip));
+}
+
+function draw() {
+  const [last, target] = [state.turns.at(-1), replyTarget()];
+  $("replying").hidden = !target;
+  $("box").classList.toggle("is-reply", Boolean(target));
+  $("text").placeholder = target ? "Your reply" : `Message ${state.status?.name ?? "the agent"}`;
+  $("send").lastChild.data = state.isSending ? "Sending" : target ? "Reply" : "Send";
+  $("send").ariaDisabled = $("again").ariaDisabled = state.isSending;
+  $("again").hidden = !last;
+  $("stop").hidden = !(target || last?.isWorking);
+  $("credential").hidden = !state.status?.credential;
+  $("examples").hidden = Boolean(target);
+  $("text").style.height = "auto";
+  $("text").style.height = $("text").value ? `${$("text").scrollHeight}px` : "";
+}
+
+function drawExamples({ examples }) {
+  const example = (text) => {
+    const onclick = () => state.isSending || send({ text });
+    return h("button.chip", { type: "button", title: text, onclick }, h("span.clipped", text));
+  };
+  fill($("examples"), examples.map(example));
+}
+
+function drawRefusal(refusal) {
+  if (!refusal) return fill($("refusal"));
+  const answer = refusal.answer && h("details", h("summary", "The exact answer"), json(refusal.answer));
+  const box = notice("error", refusal.title, h("p.verbatim", refusal.reason), answer);
+  box.append(closeButton("Dismiss", () => set("refusal", null)));
+  fill($("refusal"), box);
+}
+
+function takeFiles(event, transfer) {
+  if (!transfer.files.length) return;
+  event.preventDefault();
+  attach([...files, ...transfer.files]);
+}
+
+const instead = button("plus", "New task instead", () => replyTo(null));
+fill($("replying"), icon("reply"), h("span.gap", "Your reply goes to the waiting task"), instead);
+
+$("composer").onsubmit = (event) => {
+  event.preventDefault();
+  submit();
+};
+$("text").onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  submit();
+};
+$("text").oninput = draw;
+$("text").onpaste = (event) => event.clipboardData.types.includes("text/plain") || takeFiles(event, event.clipboardData);
+$("conversation").ondragover = (event) => event.preventDefault();
+$("conversation").ondrop = (event) => takeFiles(event, event.dataTransfer);
+$("attach").onclick = () => $("files").click();
+$("files").onchange = (event) => {
+  takeFiles(event, event.target);
+  event.target.value = "";
+};
+$("again").onclick = () => state.isSending || sendAgain(state.turns.at(-1));
+$("stop").onclick = () => cancel(replyTarget() ?? state.turns.at(-1));
+$("token").value = sessionStorage.getItem("token") ?? "";
+$("token").oninput = () => sessionStorage.setItem("token", $("token").value);
+
+on("cleared", () => {
+  chosen = undefined;
+  set("refusal", null);
+});
+on("reloaded", () => set("refusal", null));
+on("turns cleared status isSending", draw);
+on("status", drawExamples);
+on("refusal", drawRefusal);

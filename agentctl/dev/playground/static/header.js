@@ -1,0 +1,70 @@
+// The top of the page: how dev is doing, the view, the A2A version and the theme.
+
+import { $, fill, h, notice } from "./dom.js";
+import { duration } from "./format.js";
+import { currentVersion, emit, on, set, state } from "./state.js";
+
+const isNarrow = matchMedia("(max-width: 860px)"); // as in layout.css
+let loads = null;
+
+function drawStatus() {
+  const { status, isConnected, failure } = state;
+  const phase = isConnected ? status?.phase : "disconnected";
+  if (!phase) return;
+  const hasReloaded = status?.loads > 1;
+  const labels = {
+    disconnected: "Disconnected",
+    broken: "Broken",
+    loading: status?.loads ? "Reloading" : "Loading",
+    ready: hasReloaded ? `Reloaded in ${duration(status.milliseconds)}` : "Ready",
+  };
+  $("status").dataset.phase = phase;
+  $("status").textContent = labels[phase];
+  $("agent-name").textContent = status?.name ?? status?.target ?? "agentctl";
+  document.title = `${$("agent-name").textContent} · agentctl`;
+  const alert = isConnected ? status.problem && broken(status.problem) : disconnected(failure);
+  if (alert?.textContent !== $("alerts").textContent) fill($("alerts"), alert);
+}
+
+function broken({ cause, fix, trace }) {
+  return notice("error", cause, h("p", fix || "Save a fix, and this clears by itself."), trace && h("pre.code", trace));
+}
+
+function disconnected(failure) {
+  return notice("warning", failure ?? "agentctl dev does not answer.", h("p", "This page reconnects by itself when it is back."));
+}
+
+function noticeReload(status) {
+  if (loads !== null && status.loads > loads) emit("reloaded", status);
+  loads = status.loads;
+}
+
+function showView(view) {
+  document.body.dataset.view = view;
+  for (const tab of $("views").children) tab.ariaCurrent = tab.dataset.view === view;
+  emit("view", view);
+}
+
+function drawVersion() {
+  for (const choice of $("versions").querySelectorAll("button")) choice.ariaPressed = choice.value === currentVersion();
+}
+
+$("views").onclick = ({ target }) => target.dataset.view && showView(target.dataset.view);
+$("versions").onclick = ({ target }) => target.value && set("version", target.value);
+isNarrow.onchange = () => document.body.dataset.view === "frames" && showView("conversation");
+
+const root = document.documentElement;
+root.style.colorScheme = localStorage.getItem("theme") ?? "";
+$("theme").onclick = () => {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (root.style.colorScheme || system) === "dark" ? "light" : "dark";
+  root.style.colorScheme = next === system ? "" : next;
+  localStorage.setItem("theme", root.style.colorScheme);
+};
+
+on("status isConnected", drawStatus);
+on("status", noticeReload);
+on("version turns cleared", drawVersion);
+on("opened", () => showView("conversation"));
+showView("conversation");
+drawVersion();
