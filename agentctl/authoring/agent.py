@@ -1,6 +1,5 @@
 """An agent as its author defined it."""
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -53,7 +52,7 @@ def describe(function: AgentFunction, name: str | None, description: str | None,
         return default if value is None else _read(key, value, kind)
 
     name = _read("name", name or function.name, str)
-    description = _read("description", description or inspect.cleandoc(function.function.__doc__ or "") or name, str)
+    description = _read("description", description or function.docstring or name, str)
     skills = option("skills", list[Skill], []) or [Skill(name=name, description=description)]
     for skill in skills:
         skill.name = skill.name or skill.id or name
@@ -84,8 +83,8 @@ class _Capabilities(shapes.Shape):
 
 
 def _read(key: str, value: object, kind: type[T]) -> T:
-    plain = list(map(sdk.to_json, value)) if isinstance(value, list | tuple) else sdk.to_json(value)
     try:
+        plain = list(map(sdk.to_json, value)) if isinstance(value, list | tuple) else sdk.to_json(value)
         return shapes.read(capture(plain, key), kind)
     except (shapes.ShapeError, NotJsonError) as error:
         raise AuthorError(f"@server.agent({key}=...) is not valid: {error}.") from None

@@ -4,6 +4,7 @@ It gives the Python source of its yields. Its parameters are `emit`'s arguments 
 sample.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -204,3 +205,10 @@ def _miniapp(
 @_kind("payment", "A Payment is a SenseSpace card that asks the user to pay.")
 def _payment(intent_id: Annotated[str, "The payment intent's id."] = "pi_123", *, text: Lead = None) -> list[str]:
     return [call("Payment", intent_id, text=text)]
+
+
+def _expression(python: Annotated[Sequence[str], "What follows `yield`. Each is a yield of its own."]) -> list[str]:
+    return [re.sub(r"^(\w+\s*=\s*)?yield\b\s*", "", source.strip()) or "None" for source in python]
+
+
+EXPRESSION = YieldType("expr", "Any yield, with the names of agentctl and agentctl.types in scope.", _expression)

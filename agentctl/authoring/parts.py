@@ -1,16 +1,21 @@
 """What an author gave as a part, read into the model."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from agentctl.authoring import sdk
-from agentctl.authoring.messages import Content, File
+from agentctl.authoring.messages import File
 from agentctl.errors import AuthorError
 from agentctl.protocol.model import Part
 from agentctl.protocol.values import capture, capture_text, is_pydantic_model
+
+if TYPE_CHECKING:
+    from mimetypes import MimeTypes
 
 MAX_FILE_BYTES = 256 * 2**20
 _BINARY = "application/octet-stream"
@@ -18,33 +23,39 @@ _BINARY = "application/octet-stream"
 
 def read_part(value: object, path: str = "value") -> Part | None:
     """None if `value` is not something that a part can hold."""
+    if sdk.name_of(value):
+        model = sdk.to_model(value)
+        return model if isinstance(model, Part) else None
     if isinstance(value, str):
         return Part("text", capture_text(str.__str__(value), path))
-    if isinstance(value, Mapping | list):
-        return Part("data", data=capture(value, path))
-    if isinstance(value, Part):
-        raw, rest = value.raw, msgspec.structs.replace(value, raw=None)
-        return msgspec.structs.replace(msgspec.convert(capture(rest, path), Part), raw=raw)
     if isinstance(value, File):
-        return Part("file", raw=value.bytes, url=value.url, filename=value.name, media_type=value.media_type)
+        value = Part("file", raw=value.bytes, url=value.url, filename=value.name, media_type=value.media_type)
+    if isinstance(value, Part):
+        return _copy(value, path)
     if isinstance(value, bytes | bytearray):
         return Part("file", raw=bytes(value), media_type=_BINARY)
     if isinstance(value, Path):
         return file_part(value)
-    if sdk.sdk_name(type(value)):
-        model = sdk.to_model(value)
-        return model if isinstance(model, Part) else None
-    if _is_record(value) and not isinstance(value, Content) and not type(value).__module__.startswith("agentctl."):
-        return Part("data", data=capture(value, path))
-    return None
+    return Part("data", data=capture(value, path)) if _is_data(value) else None
 
 
-def _is_record(value: object) -> bool:
-    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    return is_dataclass or is_pydantic_model(value) or isinstance(value, msgspec.Struct)
+def _is_data(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return True
+    if isinstance(value, type) or any(base.__module__.startswith("agentctl.") for base in type(value).__mro__):
+        return False
+    return isinstance(value, Mapping | msgspec.Struct) or dataclasses.is_dataclass(value) or is_pydantic_model(value)
 
 
-def read_parts(values: Sequence[object]) -> list[Part]:
+def _copy(part: Part, path: str) -> Part:
+    copy = msgspec.convert(capture(msgspec.structs.replace(part, raw=None), path), Part)
+    copy.raw = bytes(part.raw) if isinstance(part.raw, bytes | bytearray) else None
+    if copy.kind == "file" and (copy.raw is None) == (copy.url is None):
+        raise AuthorError(f"{path} is a file with both or neither of bytes and a url.", "Give it exactly one.")
+    return copy
+
+
+def read_parts(values: object) -> list[Part]:
     if not isinstance(values, list | tuple):
         raise AuthorError(f"parts is of type {type(values).__name__}.", "Make it a list: parts=[...].")
     parts = []
@@ -58,27 +69,35 @@ def read_parts(values: Sequence[object]) -> list[Part]:
 
 
 def file_part(path: Path) -> Part:
-    import mimetypes
-
     try:
         if not path.is_file():
-            raise AuthorError(f"{path} is not a file.")
+            raise AuthorError(f"{path} is not a file.", f"Give a path that is absolute, or relative to {Path.cwd()}.")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise AuthorError(f"{path} is past the limit of 256 MiB.", "Send a link to it, or ArtifactChunks.")
         raw = path.read_bytes()
     except OSError as error:
         raise AuthorError(f"Cannot read {path}: {error.strerror}.") from None
-    # The built-in table alone, so that a frame does not depend on the machine's own list of types.
-    media_type, compression = mimetypes.MimeTypes().guess_type(f"file{''.join(path.suffixes)}")
-    media_type = _BINARY if compression else media_type or _NEWER_TYPES.get(path.suffix.lower(), _BINARY)
+    media_type, compression = _media_types().guess_type(f"file{path.suffix}")
+    media_type = _NEWER_TYPES.get(path.suffix.lower()) or (not compression and media_type) or _BINARY
     return Part("file", raw=raw, filename=capture_text(path.name, "the file's name"), media_type=media_type)
+
+
+@cache
+def _media_types() -> "MimeTypes":
+    """The built-in table alone, so that a frame does not depend on the machine's own list of types."""
+    from mimetypes import MimeTypes
+
+    return MimeTypes()
 
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 _NEWER_TYPES = {
     ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".gz": "application/gzip",
+    ".jsonl": "application/jsonl",
     ".md": "text/markdown",
     ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".toml": "application/toml",
     ".webp": "image/webp",
     ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
     ".yaml": "application/yaml",

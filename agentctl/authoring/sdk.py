@@ -6,15 +6,18 @@ imports the SDK until the author's code has, because that takes longer than star
 
 import importlib
 import importlib.util
-from functools import cache
+import re
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
 import msgspec
 
+from agentctl.authoring.ids import UNNAMED
 from agentctl.protocol.jsonrpc import dump
-from agentctl.protocol.model import Message
-from agentctl.protocol.values import capture
+from agentctl.protocol.model import Message, Part
+from agentctl.protocol.shapes import camel_case
+from agentctl.protocol.values import NotJsonError, capture, is_pydantic_model
 from agentctl.protocol.versions import CODECS
 
 _SHAPES = {
@@ -30,7 +33,6 @@ _SHAPES = {
     "TaskStatusUpdateEvent": "statusUpdate",
     "TaskArtifactUpdateEvent": "artifactUpdate",
 }
-UNNAMED = "unnamed"  # stands in for an id that a protobuf object left empty
 
 
 @cache
@@ -39,9 +41,10 @@ def pydantic_types() -> ModuleType:
 
 
 def _is_protobuf(kind: type) -> bool:
-    return hasattr(kind, "DESCRIPTOR")
+    return hasattr(getattr(kind, "DESCRIPTOR", None), "full_name")
 
 
+@lru_cache(maxsize=256)
 def sdk_name(kind: type) -> str | None:
     """The name of the SDK class that `kind` is or extends."""
     if _is_protobuf(kind):
@@ -49,15 +52,35 @@ def sdk_name(kind: type) -> str | None:
     return next((base.__name__ for base in kind.__mro__ if base.__module__.startswith("a2a.")), None)
 
 
+def name_of(value: object) -> str | None:
+    kind: type = type(value)
+    return sdk_name(kind)
+
+
 def to_json(value: Any) -> Any:
     """The wire JSON of an SDK object. Any other value is returned as it is."""
-    if sdk_name(type(value)) is None:
+    if name_of(value) is None:
         return value
-    if _is_protobuf(type(value)):
-        from google.protobuf.json_format import MessageToDict
+    if not _is_protobuf(type(value)):
+        return _fields_of(value)
+    from google.protobuf.json_format import Error, MessageToDict
 
+    try:
         return _restore_integers(MessageToDict(value))
-    return value.model_dump(by_alias=True, exclude_none=True, warnings=False)
+    except (Error, ValueError) as error:
+        raise NotJsonError(str(error).rstrip(".")) from None
+
+
+def _fields_of(value: Any) -> Any:
+    """Not `model_dump`, which would also rewrite the author's data and hide where a fault in it is."""
+    if type(value) is list:
+        return list(map(_fields_of, value))
+    if not (name_of(value) and is_pydantic_model(value)):
+        return value
+    fields = vars(value)
+    if "root" in fields:
+        return _fields_of(fields["root"])
+    return {camel_case(name): _fields_of(field) for name, field in fields.items() if field is not None}
 
 
 def _restore_integers(value: Any) -> Any:
@@ -71,7 +94,7 @@ def _restore_integers(value: Any) -> Any:
 
 def to_model(value: object) -> Any:
     """The model of an SDK object, or None for a class that cannot be yielded."""
-    name = sdk_name(type(value)) or ""
+    name = name_of(value) or ""
     if name not in _SHAPES:
         return None
     document = capture(to_json(value), name)
@@ -84,6 +107,17 @@ def to_model(value: object) -> Any:
     if name == "Artifact" or "artifact" in document:
         document.get("artifact", document).setdefault("artifactId", UNNAMED)
     return CODECS["1.0"].read(_SHAPES[name], document)
+
+
+def message_class(source: str) -> Any:
+    """The class that a module means by `Message`, when it imports that name only for the type checker."""
+    is_direct = re.search(r"from a2a\.types import (\([^)]*|.*)\bMessage\b", source)
+    return (importlib.import_module("a2a.types") if is_direct else pydantic_types()).Message
+
+
+def part_json(part: Part) -> object:
+    """What the SDK's pydantic Part is built from."""
+    return msgspec.to_builtins(CODECS["0.3"].part(part))
 
 
 def from_model(message: Message, kind: Any) -> object:

@@ -1,10 +1,11 @@
 """Yields as Python source: writing it, and running it. What tools show is then the very code that made the frames."""
 
 import ast
-import json
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 import agentctl
 
@@ -22,7 +23,7 @@ def literal(value: object) -> str:
             return value
         case str():
             # Python reads JSON's escapes alike, but only repr() can write every character.
-            return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(value)
+            return msgspec.json.encode(value).decode() if value.isprintable() else repr(value)
         case list():
             return f"[{', '.join(map(literal, value))}]"
         case dict():

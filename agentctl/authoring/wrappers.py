@@ -1,20 +1,56 @@
 """The convenient things to yield. They take Agent Stack's keyword arguments, and are read when they are yielded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from agentctl.authoring.ids import new_artifact_id
+import msgspec
+
+from agentctl.authoring import sdk
+from agentctl.authoring.ids import UNNAMED, new_artifact_id
+from agentctl.authoring.parts import read_parts
+from agentctl.errors import AuthorError
 from agentctl.protocol.lifecycle import State
+from agentctl.protocol.model import Artifact, Message, Status
+from agentctl.protocol.shapes import Time
+from agentctl.protocol.values import capture
 
 
 class Metadata(dict[str, Any]):
     """Facts about the task that are for programs, and not part of the reply."""
 
 
+class _SdkLike(Mapping[str, Any]):
+    """Pydantic takes a mapping for a model, so these fit inside the SDK's types without extending or importing them."""
+
+    _sdk_fields: ClassVar[tuple[str, ...]]
+
+    def _sdk_field(self, name: str) -> object:
+        return getattr(self, name)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._sdk_fields:
+            raise KeyError(name)
+        value = self._sdk_field(name)
+        return list(map(sdk.part_json, read_parts(value))) if name == "parts" else value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sdk_fields)
+
+    def __len__(self) -> int:
+        return len(self._sdk_fields)
+
+    def _copied(self) -> dict[str, object]:
+        """Its fields, made safe to keep, and with no parts yet."""
+        fields = ((name, self._sdk_field(name)) for name in self._sdk_fields if name != "parts")
+        return {name: capture(value, name) for name, value in fields if value is not None} | {"parts": []}
+
+
 @dataclass
-class AgentMessage:
+class AgentMessage(_SdkLike):
     """A message with `text` or `parts`. A part is a str, dict, list, bytes, Path or SDK part."""
+
+    _sdk_fields = ("message_id", "role", "parts", "metadata", "extensions", "reference_task_ids")
 
     text: str | None = None
     _: KW_ONLY
@@ -32,10 +68,24 @@ class AgentMessage:
         if self.text is not None and self.parts:
             raise ValueError("Give AgentMessage either text or parts, not both.")
 
+    def _sdk_field(self, name: str) -> object:
+        if name == "parts" and self.text is not None:
+            if not isinstance(self.text, str):
+                raise AuthorError(f"text is of type {type(self.text).__name__}.", "Give a str, or use parts=[...].")
+            return [self.text, *self.parts]  # parts may have been added since
+        return {"role": "agent", "message_id": self.message_id or UNNAMED}.get(name) or getattr(self, name)
+
+    def _model(self) -> Message:
+        message = msgspec.convert(self._copied(), Message)
+        message.parts = read_parts(self._sdk_field("parts"))
+        return message
+
 
 @dataclass
-class AgentArtifact:
+class AgentArtifact(_SdkLike):
     """A whole result, such as a document. A part is a str, dict, list, bytes, Path or SDK part."""
+
+    _sdk_fields = ("artifact_id", "parts", "name", "description", "metadata", "extensions")
 
     parts: Sequence[object]
     _: KW_ONLY
@@ -44,6 +94,11 @@ class AgentArtifact:
     description: str | None = None
     metadata: Mapping[str, Any] | None = None
     extensions: Sequence[str] | None = None
+
+    def _model(self) -> Artifact:
+        artifact = msgspec.convert(self._copied(), Artifact)
+        artifact.parts = read_parts(self.parts)
+        return artifact
 
 
 @dataclass(kw_only=True)
@@ -55,26 +110,45 @@ class ArtifactChunk(AgentArtifact):
 
 
 @dataclass
-class InputRequired:
+class InputRequired(_SdkLike):
     """A question. It ends the stream, and the `yield` returns the client's reply."""
 
-    state: ClassVar[State] = "input-required"
+    _sdk_fields = ("state", "message", "timestamp")
 
     text: str | None = None
     _: KW_ONLY
     parts: Sequence[object] = ()
     message: object = None
     timestamp: str | None = None
+    state: State = "input-required"
 
     def __post_init__(self) -> None:
         if (self.text is not None) + bool(self.parts) + (self.message is not None) > 1:
             raise ValueError(f"Give {type(self).__name__} only one of text, parts and message.")
+        if self.state != type(self).state:
+            raise ValueError(f"{type(self).__name__} is always {type(self).state}. Use TaskStatus for another state.")
+
+    def _sdk_field(self, name: str) -> object:
+        if name == "message" and (self.text is not None or self.parts):
+            return AgentMessage(self.text, parts=self.parts)
+        return getattr(self, name)
+
+    def _model(self) -> Status:
+        given = self._sdk_field("message")
+        message = given._model() if isinstance(given, AgentMessage) else sdk.to_model(given)
+        if given is not None and not isinstance(message, Message):
+            raise AuthorError(f"message is of type {type(given).__name__}.", "Give an AgentMessage, or use text=.")
+        try:
+            return Status(type(self).state, Time(str(self.timestamp)).value if self.timestamp else None, message)
+        except ValueError:
+            raise AuthorError(f"{self.timestamp!r} is not a time.", "Use ISO 8601, or leave it out.") from None
 
 
+@dataclass
 class AuthRequired(InputRequired):
     """Asks the client to sign in. The `yield` returns its reply."""
 
-    state = "auth-required"
+    state: State = field(default="auth-required", kw_only=True)
 
 
 class TaskFailed(Exception):

@@ -8,13 +8,14 @@ import msgspec
 
 from agentctl.authoring import sdk
 from agentctl.authoring.cards import CardWrapper
-from agentctl.authoring.parts import file_part, read_part, read_parts
+from agentctl.authoring.ids import UNNAMED
+from agentctl.authoring.parts import file_part, read_part
 from agentctl.authoring.wrappers import AgentArtifact, AgentMessage, ArtifactChunk, InputRequired, Metadata
 from agentctl.errors import AuthorError
 from agentctl.protocol import sensespace
 from agentctl.protocol.lifecycle import TRANSITIONS, State
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Event, Message, Part, Status, StatusUpdate, Token
-from agentctl.protocol.shapes import ShapeError, parse_time
+from agentctl.protocol.shapes import ShapeError
 from agentctl.protocol.stamps import Stamps
 from agentctl.protocol.values import NotJsonError, capture, capture_text
 
@@ -28,6 +29,8 @@ _INSTEAD_OF = {
     "coroutine": "Await it first.",
     "generator": "Yield each of its items: `for item in value: yield item`.",
     "async_generator": "Yield each of its items: `async for item in value: yield item`.",
+    "Task": "The server makes the Task. Yield its messages, its artifacts or a TaskStatus.",
+    "TaskState": "Yield TaskStatus(state=...).",
     "UserMessage": "Yield its .text, or AgentMessage(parts=message.parts).",
 }
 
@@ -41,6 +44,7 @@ class Translator:
         self._message_id = stamps.message_ids()
         self._turn = self._artifacts_named = 0
         self._takes_chunks: dict[str, bool] = {}  # every artifact so far, and whether it is still open
+        self._card_texts: dict[str, str] = {}
 
     def next_turn(self) -> None:
         self._turn += 1
@@ -52,7 +56,8 @@ class Translator:
 
     def status(self, state: State, text: str = "") -> StatusUpdate:
         """An update that the runtime makes itself."""
-        message = self._new_message([Part("text", text.encode(errors="replace").decode())]) if text else None
+        parts = [Part("text", text.encode(errors="replace").decode())]
+        message = Message(self._message_id(), "agent", parts, *self._ids) if text else None
         return StatusUpdate(*self._ids, Status(state, self._stamps.now(), message))
 
     def events(self, value: object) -> Sequence[Event]:
@@ -81,26 +86,32 @@ class Translator:
         match value:
             case None:
                 return ()
+            case str() if not sdk.name_of(value):
+                text = capture_text(str.__str__(value))
+                return (Token(text, self._message_id(), self._stamps.now()),) if text else ()
+            case dict() | list() if not isinstance(value, Metadata):
+                return self._working(Message(UNNAMED, "agent", [Part("data", data=capture(value))]))
             case BaseException():
                 raise value
             case Metadata():
-                return self._working(self._new_message([], metadata=capture(dict(value), "metadata")))
+                return self._working(Message(UNNAMED, "agent", [], metadata=capture(dict(value), "metadata")))
             case AgentMessage():
-                message = self._read_message(value)
                 has_extras = value.message_id or value.metadata or value.extensions or value.reference_task_ids
-                return self._working(message, joins=not has_extras)
+                if type(value.text) is str and not (has_extras or value.parts):
+                    return self.events(value.text)
+                return self._working(value._model(), joins=not has_extras)
             case InputRequired():
-                return (self._update(self._read_question(value)),)
+                return (self._update(value._model()),)
             case ArtifactChunk():
-                return self._artifact(self._read_artifact(value), True, bool(value.last_chunk))
+                return self._artifact(value._model(), True, bool(value.last_chunk))
             case AgentArtifact():
-                return self._artifact(self._read_artifact(value))
+                return self._artifact(value._model())
             case CardWrapper():
                 return self._card(value)
             case Path():
                 part = file_part(value)
                 return self._artifact(Artifact(self.new_artifact_id(), [part], part.filename))
-        model = sdk.to_model(value) if sdk.sdk_name(type(value)) else None
+        model = sdk.to_model(value)
         if model is None and not isinstance(value, bytes | bytearray):
             model = read_part(value)
         if model is None:
@@ -113,7 +124,7 @@ class Translator:
     ) -> Sequence[Event]:
         match model:
             case Part():
-                return self._working(self._new_message([model]), joins=True)
+                return self._working(Message(UNNAMED, "agent", [model]), joins=True)
             case Message():
                 return self._working(model)
             case Artifact():
@@ -125,13 +136,9 @@ class Translator:
             case ArtifactUpdate():
                 return self._artifact(model.artifact, model.append, model.last_chunk, model.metadata)
 
-    def _new_message(self, parts: list[Part], **fields: Any) -> Message:
-        return Message(self._message_id(), "agent", parts, *self._ids, **fields)
-
     def _working(self, message: Message, joins: bool = False) -> Sequence[Event]:
         if joins and len(message.parts) == 1 and message.parts[0].is_plain_text:
-            text = message.parts[0].text
-            return (Token(text, message.message_id, self._stamps.now()),) if text else ()
+            return self.events(message.parts[0].text)
         return (self._update(Status("working", message=message)),)
 
     def _update(self, status: Status, metadata: dict[str, Any] | None = None) -> StatusUpdate:
@@ -142,7 +149,7 @@ class Translator:
             status.timestamp = self._stamps.now()
         if message := status.message:
             message.task_id, message.context_id = self._ids
-            if message.message_id == sdk.UNNAMED:
+            if message.message_id == UNNAMED:
                 message.message_id = self._message_id()
         return StatusUpdate(*self._ids, status, metadata)
 
@@ -153,7 +160,9 @@ class Translator:
         last_chunk: bool | None = True,
         metadata: dict[str, Any] | None = None,
     ) -> Sequence[Event]:
-        if artifact.artifact_id in (sdk.UNNAMED, ""):
+        if not (artifact.parts or append):
+            raise AuthorError("An artifact needs at least one part.")
+        if artifact.artifact_id in (UNNAMED, ""):
             artifact.artifact_id = self.new_artifact_id()
         is_open = self._takes_chunks.get(artifact.artifact_id)
         if append and is_open is False:
@@ -168,49 +177,10 @@ class Translator:
         if not sensespace.PLACEHOLDER.fullmatch(tag):
             raise AuthorError(f"{artifact_id!r} cannot be a card's id.", "Use 1 to 512 characters, without < or >.")
         card = sensespace.Card(artifact_id, wrapper.type, capture(wrapper.payload(), "payload"))
-        words = [wrapper.text] if artifact_id in self._takes_chunks else [wrapper.text, tag]
-        text = " ".join(str(word) for word in words if word)
+        lead = capture_text(str(wrapper.text or ""))
+        if artifact_id in self._card_texts:
+            text = "" if lead == self._card_texts[artifact_id] else lead
+        else:
+            text = f"{lead} {tag}" if lead[-1:].strip() else lead + tag
+        self._card_texts[artifact_id] = lead
         return (*self.events(text), *self._artifact(card.as_artifact(), last_chunk=None))
-
-    def _read_message(self, wrapper: AgentMessage) -> Message:
-        if wrapper.text is not None and not isinstance(wrapper.text, str):
-            raise AuthorError(f"text is of type {type(wrapper.text).__name__}.", "Give a str, or use parts=[...].")
-        message = _checked(
-            Message,
-            message_id=wrapper.message_id or self._message_id(),
-            role="agent",
-            metadata=wrapper.metadata,
-            extensions=wrapper.extensions,
-            reference_task_ids=wrapper.reference_task_ids,
-        )
-        message.parts = read_parts(wrapper.parts if wrapper.text is None else [wrapper.text])
-        return message  # type: ignore[no-any-return]
-
-    def _read_question(self, wrapper: InputRequired) -> Status:
-        given = wrapper.message
-        if given is None and (wrapper.text is not None or wrapper.parts):
-            given = AgentMessage(wrapper.text, parts=wrapper.parts)
-        message = self._read_message(given) if isinstance(given, AgentMessage) else sdk.to_model(given)
-        if given is not None and not isinstance(message, Message):
-            raise AuthorError(f"message is of type {type(given).__name__}.", "Give an AgentMessage, or use text=.")
-        return Status(wrapper.state, parse_time(wrapper.timestamp) if wrapper.timestamp else None, message)
-
-    def _read_artifact(self, wrapper: AgentArtifact) -> Artifact:
-        artifact: Artifact = _checked(
-            Artifact,
-            artifact_id=wrapper.artifact_id,
-            name=wrapper.name,
-            description=wrapper.description,
-            metadata=wrapper.metadata,
-            extensions=wrapper.extensions,
-        )
-        artifact.parts = read_parts(wrapper.parts)
-        if not artifact.parts and not isinstance(wrapper, ArtifactChunk):
-            raise AuthorError("An artifact needs at least one part.")
-        return artifact
-
-
-def _checked(kind: type[Message | Artifact], **fields: object) -> Any:
-    """A message or artifact with no parts yet, its fields copied and of the right types."""
-    copied = {name: capture(value, name) for name, value in fields.items() if value is not None}
-    return msgspec.convert(copied | {"parts": []}, kind)
