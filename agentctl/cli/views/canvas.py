@@ -16,7 +16,7 @@ STATE_STYLES = {
     "rejected": "red",
     "canceled": "red",
 }
-_ASCII = str.maketrans("│┃▌┆⋮─━•·…–→▸●✓✗▲", "|||::-=*-~->>*+x!")  # noqa: RUF001
+_ASCII = str.maketrans("╭╰│┃▌┆⋮─━•·…–→▸●✓✗▲", ",`|||::-=*-~->>*+x!")  # noqa: RUF001
 
 
 class Fitted:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 def draw_finding(finding: "Finding") -> RenderableType:
     """Its severity, name and place on one line, then the cause, then the fix."""
     is_error = finding.severity == "error"
-    origin = finding.origin and f"{finding.origin.file}:{finding.origin.line}"
-    place = " · ".join(filter(None, [finding.frame and f"frame {finding.frame}", finding.path, origin]))
+    origin = f"{finding.origin.file}:{finding.origin.line}" if finding.origin else ""
+    place = " · ".join(filter(None, [f"frame {finding.frame}" if finding.frame else "", finding.path, origin]))
     label = Text(f"{'✗' if is_error else '▲'} {finding.severity} ", "bold red" if is_error else "bold yellow")
     headline = Text.assemble(label, (finding.name, "bold"), safe(f"  {place}", "dim"))
     fix = [Text.assemble(("Fix: ", "bold"), safe(finding.fix))] if finding.fix else []

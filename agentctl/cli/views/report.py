@@ -1,0 +1,190 @@
+"""What `inspect` prints, but for its reading view: exact frames, findings alone, or JSON."""
+
+import codecs
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from agentctl.cli.terminal import data_stream, err, note, out, warn
+from agentctl.printable import printable
+from agentctl.protocol.checks import Finding
+from agentctl.protocol.jsonrpc import dump
+from agentctl.protocol.model import JsonObject, Origin, Part, Result
+
+
+class Seen(NamedTuple):
+    """A frame from any source. `result` is None if it is an error or cannot be read."""
+
+    number: int
+    json: bytes
+    result: Result | None
+    findings: list[Finding]
+    origin: Origin | None = None
+    gap: float | None = None  # seconds since the frame before it, or since the request
+
+    @property
+    def place(self) -> str:
+        return f"{self.origin.file}:{self.origin.line}" if self.origin else ""
+
+
+@dataclass
+class Pace:
+    """When a running agent's frames arrived in one turn, in seconds."""
+
+    frames: int = 0
+    first_frame: float = 0
+    last_frame: float = 0
+    longest_gap: float = 0
+    longest_gap_before: int | None = None
+
+    def add(self, number: int, at: float) -> float:
+        gap = at - self.last_frame
+        if not self.frames:
+            self.first_frame = at
+        elif gap >= self.longest_gap:
+            self.longest_gap, self.longest_gap_before = gap, number
+        self.frames, self.last_frame = self.frames + 1, at
+        return gap
+
+    def __str__(self) -> str:
+        text = f"First frame after {duration(self.first_frame)}"
+        if self.frames > 1:
+            mean = (self.last_frame - self.first_frame) / (self.frames - 1)
+            text += f", last after {duration(self.last_frame)}. Gaps: {duration(mean)} on average"
+            text += f", {duration(self.longest_gap)} at most (before frame {self.longest_gap_before})"
+        return f"{text}."
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
+
+
+class Report:
+    """A source calls these as things happen. This class prints findings alone, and subclasses print more."""
+
+    def __init__(self, is_strict: bool) -> None:
+        self.findings: list[Finding] = []
+        self.frames = self.cards = 0
+        self._is_strict = is_strict
+        self._remarks: list[tuple[str, bool]] = []
+
+    @property
+    def has_passed(self) -> bool:
+        return not any(self._is_strict or finding.severity == "error" for finding in self.findings)
+
+    def start(self, name: str, place: str, is_ours: bool = False) -> None:
+        """`is_ours` says that agentctl made the frames, so those with no origin are the server's own."""
+
+    def begin_turn(self, said: list[Part] | None = None) -> None:
+        """`said` is the client's message, where it is known."""
+
+    def wire(self, data: bytes) -> None:
+        """Bytes as a client gets them."""
+
+    def flush(self) -> None:
+        """Nothing more is at hand for now."""
+
+    def frame(self, seen: Seen) -> None:
+        self.frames = seen.number
+        self.findings += seen.findings
+
+    def card(self, card: JsonObject) -> None:
+        self.cards += 1
+
+    def found(self, findings: list[Finding]) -> None:
+        """Findings that belong to no one frame, or to an earlier one."""
+        self.findings += findings
+
+    def end_turn(self, pace: Pace | None = None) -> None:
+        pass
+
+    def remark(self, text: str, is_warning: bool = False) -> None:
+        """Something to say on stderr at the end."""
+        self._remarks.append((text, is_warning))
+
+    def finish(self, failure: str | None = None) -> None:
+        """`failure` is what kept the inspection from its end, or what the agent raised."""
+        self._conclude(failure)
+        for text, is_warning in self._remarks:
+            (warn if is_warning else note)(text)
+
+    def _conclude(self, failure: str | None) -> None:
+        self._show_findings(self.findings, failure, on_stdout=True)
+
+    def _show_findings(self, findings: list[Finding], failure: str | None, on_stdout: bool) -> None:
+        from agentctl.cli.views.canvas import count
+        from agentctl.cli.views.findings import draw_tally, show_findings
+
+        console = out() if on_stdout else err()
+        show_findings(console, findings)
+        if self.findings or not failure:
+            errors = sum(finding.severity == "error" for finding in self.findings)
+            subjects = ["the card"] * bool(self.cards) + [count(self.frames, "frame")] * bool(self.frames)
+            subject = " and ".join(subjects) or "the input"
+            console.print(draw_tally(errors, len(self.findings) - errors, subject), soft_wrap=True)
+
+
+class WireReport(Report):
+    """Exact bytes on stdout, and findings on stderr. Only a terminal gets control characters as escapes."""
+
+    def __init__(self, is_strict: bool) -> None:
+        super().__init__(is_strict)
+        self._stream = data_stream()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if self._stream.isatty() else None
+
+    def wire(self, data: bytes) -> None:
+        if self._decoder:
+            self._stream.write(printable(self._decoder.decode(data).replace("\r", "")))
+        else:
+            self._stream.buffer.write(data)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def end_turn(self, pace: Pace | None = None) -> None:
+        if pace and pace.frames:
+            self.flush()
+            note(str(pace))
+
+    def _conclude(self, failure: str | None) -> None:
+        self.flush()
+        if self.findings:
+            self._show_findings(self.findings, failure, on_stdout=False)
+
+
+class JsonReport(Report):
+    """One JSON object, written as the frames come so that none is kept."""
+
+    def __init__(self, is_strict: bool, has_frames: bool) -> None:
+        super().__init__(is_strict)
+        self._write = data_stream().buffer.write
+        self._has_frames = has_frames
+        self._paces: list[Pace] = []
+
+    def frame(self, seen: Seen) -> None:
+        if self._has_frames:
+            try:
+                document = bytes(msgspec.json.decode(seen.json.decode(), type=msgspec.Raw))
+            except (ValueError, RecursionError):
+                document = dump(seen.json.decode(errors="replace"))
+            self._write((b",\n" if self.frames else b'{"frames":[\n') + document)
+        super().frame(seen)
+
+    def end_turn(self, pace: Pace | None = None) -> None:
+        self._paces += [pace] if pace else []
+
+    def _conclude(self, failure: str | None) -> None:
+        errors = sum(finding.severity == "error" for finding in self.findings)
+        summary = {
+            "ok": self.has_passed and not failure,
+            "failure": failure and printable(failure),
+            "frame_count": self.frames,
+            "errors": errors,
+            "warnings": len(self.findings) - errors,
+            "findings": [finding._asdict() for finding in self.findings],
+            "timing": self._paces,
+        }
+        opening = b"{" if not self._has_frames else b"\n]," if self.frames else b'{"frames":[],'
+        self._write(b"%b%b\n" % (opening, dump(summary)[1:]))
+        data_stream().flush()
