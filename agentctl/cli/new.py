@@ -80,11 +80,9 @@ def _show_created(created: "Created") -> None:
     for path in created.written:
         note(f"  {path}")
     if created.kept:
-        note(f"Left as they were: {', '.join(created.kept)}", "")
+        note(f"Left as they were: {', '.join(created.kept.values())}", "")
     if "pyproject.toml" in created.kept:
-        note(
-            "\n  ".join(["Add to the dependencies in pyproject.toml:", *(f'"{r}",' for r in created.requirements)]), ""
-        )
+        note("\n  ".join(["Add these to the project's dependencies:", *created.requirements]), "")
     if created.not_ignored:
         warn(f"Add {' and '.join(created.not_ignored)} to .gitignore, to keep keys and conversations out of Git.")
     note("\nNext:", "bold")

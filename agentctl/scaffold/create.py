@@ -17,7 +17,14 @@ from agentctl.scaffold.templates import File, Template
 from agentctl.scaffold.writer import write_all
 
 _MUST_IGNORE = (".env", f"{STATE_FOLDER}/")
-_PROJECTS_OWN = {"pyproject.toml", "README.md", ".gitignore", ".env.example"}  # an agent works without ours
+# An agent works without these, so each is left out of a project that has its own, in any of these forms.
+# A pyproject.toml beside a setup.py, say, would take over the project's build and its pytest settings.
+_OPTIONAL = {
+    "pyproject.toml": ("setup.py", "setup.cfg", "tox.ini", "requirements.txt", "Pipfile"),
+    "README.md": ("README", "README.rst", "README.txt"),
+    ".gitignore": (),
+    ".env.example": (),
+}
 _VENDORED = f"vendor/{source.WHEEL_NAME}"
 
 
@@ -26,8 +33,8 @@ class Created:
     folder: Path
     template: Template
     written: list[str]
-    kept: list[str]
-    """Files that the project had already, in place of the template's."""
+    kept: dict[str, str]
+    """For each file of the template that was left out, the project's own."""
     requirements: list[str]
     not_ignored: list[str]
     """What a .gitignore that was kept should have, and lacks."""
@@ -78,7 +85,7 @@ def _create(folder: Path, template: Template, description: str) -> Created:
     if missing := _not_ignored(ignores := files[".gitignore"].content):
         files[".gitignore"] = File(ignores.rstrip() + "\n".join(["", *missing, ""]).encode())
 
-    kept = sorted(path for path in files if os.path.lexists(folder / path))
+    kept = {path: theirs for path in sorted(files) if (theirs := _counterpart(folder, path))}
     _check_room(folder, kept, "agent.py" in files)
     not_ignored = _not_ignored((folder / ".gitignore").read_bytes()) if ".gitignore" in kept else []
     written = {path: files[path] for path in sorted(files) if path not in kept}
@@ -100,12 +107,18 @@ def _check_text(label: str, text: str) -> None:
         raise UsageError(f"The {label} {text!r} has a control character, or is not UTF-8.", "Use plain text.")
 
 
-def _check_room(folder: Path, taken: list[str], adds_agent_py: bool) -> None:
-    clashes = [path for path in taken if path not in _PROJECTS_OWN]
-    if adds_agent_py and (folder / "agent/__init__.py").exists():  # `import agent` would find that first
-        clashes.append("agent/")
-    if "pyproject.toml" in taken and (agent := Project.around(folder.resolve()).config.get("agent")):
-        clashes = clashes or ([] if agent == "agent.py" else [f"an agent, {agent}"])
+def _counterpart(folder: Path, path: str) -> str | None:
+    """What the project has in the place of one of the template's files."""
+    package = [f"{path.removesuffix('.py')}/__init__.py"] if path.endswith(".py") else []  # an import finds it first
+    return next((name for name in (path, *package, *_OPTIONAL.get(path, ())) if os.path.lexists(folder / name)), None)
+
+
+def _check_room(folder: Path, kept: dict[str, str], adds_agent_py: bool) -> None:
+    optional = _OPTIONAL.keys() if adds_agent_py else _OPTIONAL.keys() - {"pyproject.toml"}
+    clashes = [theirs for path, theirs in kept.items() if path not in optional]
+    if "pyproject.toml" in kept.values():
+        agent = Project.around(folder.resolve()).config.get("agent", "agent.py")
+        clashes += [] if agent == "agent.py" else [f"an agent, {agent}"]
     if clashes:
         fix = "Nothing was written. Give the new agent a folder of its own: agentctl new NAME"
         raise UsageError(f"This project already has {', '.join(clashes)}.", fix)

@@ -8,6 +8,8 @@ import sysconfig
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from agentctl.scaffold.create import Created
 from agentctl.scaffold.shell import command
 from agentctl.scaffold.source import pip_install
@@ -44,8 +46,6 @@ def _installation(created: Created, has_venv: bool) -> list[str]:
 
 
 def _is_installed(requirement: str) -> bool:
-    from packaging.requirements import Requirement
-
     wanted = Requirement(requirement)
     for found in distributions(name=wanted.name):
         needs = [Requirement(text) for text in found.requires or ()] if wanted.extras else []
@@ -56,7 +56,8 @@ def _is_installed(requirement: str) -> bool:
 
 def _program(name: str) -> str:
     """The bare name only if it finds this environment's program from any folder."""
-    found = Path(shutil.which(name) or "")
-    if found.is_absolute() and found.resolve().parent == Path(sysconfig.get_path("scripts")).resolve():
+    scripts, found = Path(sysconfig.get_path("scripts")), Path(shutil.which(name) or "")
+    # `uv run` and `uvx` set UV, and put an environment on PATH for one command only.
+    if found.is_absolute() and found.resolve().parent == scripts.resolve() and "UV" not in os.environ:
         return name
-    return command(os.path.abspath(sys.executable), "-m", name)  # noqa: PTH100 (resolving it would leave the venv)
+    return command(scripts / name) if (scripts / name).is_file() else command(sys.executable, "-m", name)

@@ -51,7 +51,12 @@ def render(sources: Mapping[str, File], variables: Mapping[str, object]) -> dict
 
 def _confined(path: str, source: str) -> str:
     widest = PureWindowsPath(path)  # it splits at both kinds of slash, and knows drives
-    if widest.anchor or not widest.parts or {"..", ".git"} & set(widest.parts) or printable(path) != path:
+    if (
+        widest.anchor
+        or not widest.parts
+        or {"..", ".git"} & set(map(str.lower, widest.parts))
+        or printable(path) != path
+    ):
         raise AgentctlError(f"The template's {source} would become {path!r}.", "Keep it among the project's files.")
     return str(PurePosixPath(path))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from packaging.requirements import Requirement
 
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.project import read_text
@@ -35,6 +36,13 @@ class Manifest(msgspec.Struct, forbid_unknown_fields=True):
     summary: str = ""
     description: str = "An A2A agent."
     dependencies: list[str] = []
+
+    def __post_init__(self) -> None:
+        for dependency in self.dependencies:
+            try:
+                Requirement(dependency)
+            except ValueError:
+                raise ValueError(f"{dependency!r} is not a requirement") from None
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ def _files_in(folder: Path) -> Iterator[tuple[str, File]]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path.name in _LEFT_OUT:
+        if path.name in _LEFT_OUT or (path.name.startswith(".env.") and ".example" not in path.name):
             continue
         if path.is_symlink() or not (path.is_dir() or path.is_file()):
             raise AgentctlError(f"{path} is a link or a special file.", "A template can hold only files and folders.")

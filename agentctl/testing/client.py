@@ -24,7 +24,7 @@ from agentctl.settings import Settings
 from agentctl.testing.host import Host
 from agentctl.testing.run import Run
 
-_PLUMBING = ("agentctl", "asyncio", "concurrent")
+_PLUMBING = ("agentctl", "asyncio", "concurrent", "contextlib")
 
 
 class Refused(Exception):
@@ -84,8 +84,8 @@ class AgentClient:
         except RpcError as error:
             self._raise_agents_error()
             raise Refused(error) from None
-        except AuthorError as error:
-            raise _from_the_authors_frame(error.__cause__ or error) from None
+        except Exception as error:  # from a hook
+            raise _from_the_authors_frame((isinstance(error, AuthorError) and error.__cause__) or error) from None
         self._raise_agents_error()
         findings = self._check(frames)
         if errors := [finding for finding in findings if finding.severity == "error"]:

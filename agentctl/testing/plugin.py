@@ -39,6 +39,7 @@ def agent(
     monkeypatch: pytest.MonkeyPatch,  # asked for so that a test's patches last until its tasks have stopped
 ) -> Iterator[AgentClient]:
     """The project's agent, run in this process with no tasks yet. Talk to it with `agent.send(...)`."""
+    __tracebackhide__ = True
     from agentctl.testing.client import AgentClient
     from agentctl.testing.discovery import server_for
 

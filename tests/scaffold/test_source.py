@@ -1,0 +1,54 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from agentctl.scaffold.source import install_command, url_in
+from tests.support.wheel import ROOT
+
+GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
+
+
+@pytest.mark.parametrize(
+    ("record", "url"),
+    [
+        ({"url": "https://example.com/a.git", **GIT}, "git+https://example.com/a.git@abc123"),
+        ({"url": "https://me:s3cret@example.com:8443/a.git", **GIT}, "git+https://example.com:8443/a.git@abc123"),
+        ({"url": "https://s3cret@example.com/a.git", **GIT}, "git+https://example.com/a.git@abc123"),
+        ({"url": "https://me:s3@cret@example.com/a.git", **GIT}, "git+https://example.com/a.git@abc123"),
+        ({"url": "ssh://git:s3cret@example.com/a.git", **GIT}, "git+ssh://git@example.com/a.git@abc123"),
+        (
+            {"url": "https://example.com/a.git", "subdirectory": "tools/cli", **GIT},
+            "git+https://example.com/a.git@abc123#subdirectory=tools/cli",
+        ),
+        ({"url": "https://example.com/a.whl?token=s3cret", "archive_info": {}}, "https://example.com/a.whl"),
+    ],
+)
+def test_a_source_is_named_exactly_and_without_credentials(record, url):
+    assert url_in(record) == url
+
+
+def test_a_local_source_counts_only_while_it_exists(tmp_path):
+    folder = tmp_path / "my café"
+    record = {"url": folder.as_uri(), "dir_info": {}}
+    assert url_in(record) is None
+    folder.mkdir()
+    assert url_in(record) == folder.as_uri()
+
+
+@pytest.mark.parametrize(
+    ("programs", "start"),
+    [
+        (["env/pip", "uv"], "{python} -m pip install"),
+        (["uv"], "uv pip install --python {python}"),
+        ([], "{python} -m ensurepip && {python} -m pip install"),
+    ],
+)
+def test_the_install_command_uses_an_installer_that_is_there(tmp_path, monkeypatch, programs, start):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    Path("env").mkdir()
+    for program in programs:
+        Path(program).touch(0o755)
+    words = shlex.split(install_command(Path("env/python")))
+    assert words == [*start.format(python="env/python").split(), f"agentctl @ {ROOT.as_uri()}"]

@@ -1,0 +1,101 @@
+"""What the templates' own tests leave out."""
+
+import base64
+import runpy
+import subprocess
+import sys
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentctl.scaffold.create import create
+from agentctl.scaffold.templates import built_in_templates
+from tests.support.processes import AGENTCTL, environment
+from tests.support.wheel import ROOT
+
+
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("projects")
+    return {name: create(folder / name, template).folder for name, template in built_in_templates().items()}
+
+
+@pytest.fixture(scope="module")
+def answer(projects):
+    module = runpy.run_path(str(projects["basic"] / "arithmetic.py"))
+
+    def work_out(text):
+        try:
+            return module["evaluate"](module["find_expression"](text))
+        except module["CannotCalculate"] as reason:
+            return str(reason)
+
+    return work_out
+
+
+def passes(tool, *arguments, cwd, **variables):
+    command = [sys.executable, "-m", tool, *arguments]
+    done = subprocess.run(command, cwd=cwd, env=environment(**variables), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_template_passes_ruff_and_mypy(projects, tmp_path):
+    for project in projects.values():
+        passes("ruff", "check", "--extend-select", "E,W,I,B,UP,SIM", cwd=project)
+        passes("ruff", "format", "--diff", cwd=project)
+        passes("mypy", "--check-untyped-defs", "--cache-dir", tmp_path, ".", cwd=project, MYPYPATH=str(ROOT))
+
+
+@pytest.mark.sdk
+def test_the_showcase_works_on_either_sdk(projects):
+    passes("pytest", cwd=projects["showcase"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("What is 12 * (3 + 4)?", "84"),
+        ("2 ^ 100", str(2**100)),
+        ("1e60 + 1 - 1e60", "1"),
+        ("1 / 3 * 3 - 1", "0"),
+        ("(2 ^ .5) ^ 2", "2"),
+        ("(-1) ^ (10 ^ 200 + 1)", "-1"),
+        ("-2 ^ 2", "-4"),
+        ("0 ^ -1", "I cannot divide by zero"),
+        ("(-8) ^ .5", "that has no real answer"),
+        ("1e999999999", "that number is too large or too small for me"),
+        ("half of 8", "I can only read numbers, brackets and + - * / ^"),
+        ("1,000 + 1", "I can only read numbers, brackets and + - * / ^"),
+    ],
+)
+def test_the_calculator_is_right_or_declines(answer, text, expected):
+    assert answer(text) == expected
+
+
+@given(st.integers(-(10**12), 10**12), st.integers(0, 10**12), st.integers(0, 10**12))
+def test_the_calculator_is_exact(answer, a, b, c):
+    assert Fraction(answer(f"{a} - {b} * {c} / 8")) == a - Fraction(b * c, 8)
+
+
+@given(st.text("0199.e+-*/^() ", max_size=30))
+def test_the_calculator_has_an_answer_for_anything(answer, text):
+    assert answer(text)
+
+
+def test_the_workflow_carries_on_after_its_server_is_killed(projects, launch):
+    def start():
+        return launch([*AGENTCTL, "serve", "--port", "0"], projects["workflow"])
+
+    saved_by_excel = '\ufeffname,city\r\n\r\n"Ada, Countess",Tromsø\r\nBo,Lima\r\n'.encode()
+    file = {"kind": "file", "file": {"bytes": base64.b64encode(saved_by_excel).decode()}}
+    server = start()
+    task_id = server.client().send(parts=[file])["id"]
+    server.client().send("city", taskId=task_id)
+    server.kill()
+
+    client = start().client()
+    assert client.send("tromsø", taskId=task_id).text.startswith("Export 1 of 2 rows?")
+    [artifact] = client.send("Yes!", taskId=task_id)["artifacts"]
+    assert artifact["parts"][0]["text"] == 'name,city\r\n"Ada, Countess",Tromsø\r\n'
