@@ -1,5 +1,144 @@
+from enum import StrEnum
+from typing import Annotated
+
 import typer
+from typer import Argument, Option
+
+from agentctl.cli import client_options as options
+from agentctl.protocol.lifecycle import STATES
+
+Id = Annotated[str, Argument(metavar="ID", help="The task's id.")]
+State = StrEnum("State", {state: state for state in STATES if state != "unknown"})  # type: ignore[misc]
 
 
 def register(app: typer.Typer, arguments: list[str]) -> None:
-    pass
+    group = typer.Typer(no_args_is_help=True, help="List, get, cancel and follow an agent's tasks.")
+    group.command("list")(list_tasks)
+    group.command()(get)
+    group.command()(cancel)
+    group.command()(subscribe)
+    app.add_typer(group, name="task")
+
+
+def list_tasks(
+    context_id: Annotated[str | None, Option(metavar="ID", help="Only this conversation's tasks.")] = None,
+    state: Annotated[State | None, Option("--state", "--status", metavar="STATE", help="Only tasks in it.")] = None,
+    limit: Annotated[int, Option(min=1, metavar="NUMBER", help="How many to list, newest first.")] = 20,
+    output: options.Output = options.Format.TEXT,
+    agent: options.Agent = None,
+    header: options.Header = None,
+    bearer: options.Bearer = None,
+    api_key: options.ApiKey = None,
+    timeout: options.Timeout = None,
+    a2a_version: options.A2AVersion = None,
+) -> None:
+    """List tasks."""
+    from agentctl.cli.terminal import note, out
+    from agentctl.cli.views.chat_turn import errors_as_json, print_json
+    from agentctl.cli.views.tasks import show_tasks
+    from agentctl.protocol.calls import List
+    from agentctl.protocol.shapes import state_of
+
+    with (
+        errors_as_json(output == "json"),
+        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+    ):
+        page, document = remote.tasks(List(context_id, state_of(state) if state else None), limit)
+    if output == "json":
+        print_json(document)
+    elif page.tasks:
+        show_tasks(out(), page.tasks)
+    if not page.tasks and (context_id or remote.transport.credentials.headers):
+        note("No tasks match.")
+    elif not page.tasks:
+        note("No tasks. Some servers, `agentctl serve` among them, list a stranger's tasks only with --context-id.")
+    elif page.next_page_token:
+        note(f"There are more than these {len(page.tasks)}. Raise --limit to see them.")
+
+
+def get(
+    task_id: Id,
+    history: Annotated[int | None, Option(min=0, metavar="NUMBER", help="Also show this many messages.")] = None,
+    wait: Annotated[bool, Option("--wait", help="Wait until the task ends or asks a question.")] = False,
+    save_files: options.SaveFiles = None,
+    output: options.Output = options.Format.TEXT,
+    agent: options.Agent = None,
+    header: options.Header = None,
+    bearer: options.Bearer = None,
+    api_key: options.ApiKey = None,
+    timeout: options.Timeout = None,
+    a2a_version: options.A2AVersion = None,
+) -> None:
+    """Show a task: its state, its reply and its artifacts."""
+    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_json
+    from agentctl.cli.views.tasks import show_task
+    from agentctl.client.turn import Turn
+
+    turn = Turn()
+    length = history if output == "json" else None  # the text view reads the reply from the history
+    with (
+        errors_as_json(output == "json"),
+        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+    ):
+        answer = remote.get(task_id, length)
+        *_, answer = remote.until_rest(answer, length) if wait else [answer]
+        with footer(turn.reply, agent, remote.streams, with_ids=False):
+            if output == "json":
+                show_json(turn, [answer], is_stream=False)
+            else:
+                show_task(turn, answer, history)
+            keep_files(turn.reply, save_files)
+
+
+def cancel(
+    task_id: Id,
+    output: options.Output = options.Format.TEXT,
+    agent: options.Agent = None,
+    header: options.Header = None,
+    bearer: options.Bearer = None,
+    api_key: options.ApiKey = None,
+    timeout: options.Timeout = None,
+    a2a_version: options.A2AVersion = None,
+) -> None:
+    """Cancel a task, and show the state that it is then in."""
+    from agentctl.cli.views.chat_turn import errors_as_json, print_json
+    from agentctl.cli.views.tasks import show_ids
+
+    with (
+        errors_as_json(output == "json"),
+        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+    ):
+        answer = remote.cancel(task_id)
+    if output == "json":
+        print_json(answer.json)
+    else:
+        show_ids(answer)
+
+
+def subscribe(
+    task_id: Id,
+    save_files: options.SaveFiles = None,
+    output: options.Output = options.Format.TEXT,
+    stream: Annotated[bool, Option("--stream", hidden=True)] = True,  # the official CLI needs it; here it is a given
+    agent: options.Agent = None,
+    header: options.Header = None,
+    bearer: options.Bearer = None,
+    api_key: options.ApiKey = None,
+    timeout: options.Timeout = None,
+    a2a_version: options.A2AVersion = None,
+) -> None:
+    """Show what a task has said so far, and follow it until it ends or asks a question."""
+    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_json, show_reply
+    from agentctl.client.turn import Turn
+
+    turn = Turn(catches_up=True)
+    with (
+        errors_as_json(output == "json"),
+        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+        footer(turn.reply, agent, remote.streams),
+    ):
+        if output == "json":
+            show_json(turn, remote.subscribe(task_id), is_stream=True)
+        else:
+            show_reply(turn, remote.subscribe(task_id))
+        keep_files(turn.reply, save_files)

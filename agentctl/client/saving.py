@@ -1,0 +1,116 @@
+"""Writing to disk: a capture, and the files that an agent sent."""
+
+import mimetypes
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from agentctl.errors import AgentctlError
+from agentctl.protocol.jsonrpc import dump
+from agentctl.protocol.model import Artifact, Part
+from agentctl.protocol.reply import Reply
+
+_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MAX_NAME_BYTES = 200
+
+
+class CaptureFile:
+    """The exact bytes of each response. An earlier file of that name stays until there is something to put in it."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir() or not path.parent.is_dir():
+            problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise AgentctlError(f"Cannot write {path}: {problem}.")
+        self._path = path
+        self._file: BinaryIO | None = None
+        self._ending = b"\n\n"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._file = self._file or self._path.open("wb", buffering=0)
+            self._file.write(data)
+        except OSError as error:
+            raise AgentctlError(f"Cannot write {self._path}: {error.strerror}.") from None
+        self._ending = (self._ending + data[-4:])[-4:]
+
+    def next_response(self) -> None:
+        if not self._ending.endswith((b"\n\n", b"\r\n\r\n")):
+            self.write(b"\n\n")
+
+
+def save_files(reply: Reply, folder: Path) -> Iterator[Path]:
+    """Every inline file and every artifact with a name. Nothing is overwritten, and no link is followed."""
+    for name, content in _files_in(reply):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            yield _create(folder / safe_name(name), content)
+        except OSError as error:
+            raise AgentctlError(f"Cannot save {safe_name(name)} in {folder}: {error.strerror}.") from None
+
+
+def safe_name(given: str) -> str:
+    """A plain, visible file name on any system."""
+    name = "".join("_" if char in '<>:"|?*' or not char.isprintable() else char for char in given[-1000:])
+    name = re.split(r"[/\\]", name)[-1].strip(". ").lstrip("-") or "file"
+    stem, suffix = Path(name).stem, Path(name).suffix[:16]
+    stem = stem.encode()[: _MAX_NAME_BYTES - len(suffix.encode())].decode(errors="ignore").lstrip(". ") or "file"
+    return f"{'_' * bool(_DEVICES.match(name))}{stem}{suffix}"
+
+
+def _create(wanted: Path, content: bytes) -> Path:
+    for number in count(1):
+        path = wanted if number == 1 else wanted.with_stem(f"{wanted.stem}-{number}")
+        try:
+            with path.open("xb") as file:  # fails on a symbolic link too, even a dangling one
+                file.write(content)
+            break
+        except FileExistsError:
+            continue
+    return path
+
+
+def _files_in(reply: Reply) -> Iterator[tuple[str, bytes]]:
+    for part in [*reply.parts, *(reply.notice.parts if reply.notice else ())]:
+        if part.raw is not None:
+            yield _name_of(part, None), part.raw
+    for artifact in reply.artifacts:
+        yield from _files_of(artifact)
+
+
+def _files_of(artifact: Artifact) -> Iterator[tuple[str, bytes]]:
+    files: list[tuple[str, list[bytes]]] = []
+    kind = None
+    for part in artifact.parts:
+        if part.raw is not None:
+            name = _name_of(part, artifact.name)
+            if files and part.media_type in (None, kind) and part.filename in (None, files[-1][0]):  # its next chunk
+                files[-1][1].append(part.raw)
+            else:
+                files.append((name, [part.raw]))
+                kind = part.media_type
+    yield from ((name, b"".join(chunks)) for name, chunks in files)
+    if artifact.name and not files:
+        match artifact.parts:
+            case [Part(kind="data") as part]:
+                yield _with_suffix(artifact.name, ".json"), dump(part.data)
+            case [_, *_] if all(part.kind == "text" for part in artifact.parts):
+                yield _with_suffix(artifact.name, ".txt"), "".join(part.text for part in artifact.parts).encode()
+
+
+def _name_of(part: Part, artifact_name: str | None) -> str:
+    return part.filename or _with_suffix(
+        artifact_name or "file", mimetypes.guess_extension(part.media_type or "") or ""
+    )
+
+
+def _with_suffix(name: str, suffix: str) -> str:
+    return name if "." in name else name + suffix
