@@ -52,6 +52,7 @@ class _Progress:
     checker: Checker = field(default_factory=Checker)
     started: float = field(default_factory=time.monotonic)
     fold: _Fold | None = None
+    is_streaming: bool = False
 
 
 class RequestLog(WorkerObserver):
@@ -86,9 +87,6 @@ class RequestLog(WorkerObserver):
     def _open_turn(self, task_id: str, context_id: str, received: Received) -> None:
         progress = self._tasks.setdefault(task_id, _Progress(Task(task_id, context_id, Status("submitted"))))
         progress.started = time.monotonic()
-        progress.checker.begin_stream()
-        progress.checker.add_result(progress.opening)
-        progress.opening = Task(task_id, context_id, Status("working"))  # the checker remembers the rest
         if self._detail != "errors":
             self._print(task_id, (self._arrow, "bold"), (_describe(received.message.parts), "bold"))
 
@@ -138,9 +136,15 @@ class RequestLog(WorkerObserver):
             self._print(task_id, (f"{place:<14}", "dim"), (f"{kind:<13}", "cyan"), (fold.preview, ""))
 
     def _check(self, task_id: str, progress: _Progress, event: Event) -> None:
-        findings = progress.checker.add_result(event, event.origin)
-        if closes_stream(event):
-            findings = [*findings, *progress.checker.end_stream()]
+        checker = progress.checker
+        if not progress.is_streaming:  # a turn opens, or a waiting task ends with none
+            checker.begin_stream()
+            checker.add_result(progress.opening)
+            progress.opening = Task(task_id, progress.opening.context_id, Status("working"))
+        findings = checker.add_result(event, event.origin)
+        progress.is_streaming = not closes_stream(event)
+        if not progress.is_streaming:
+            findings += checker.end_stream()
         for finding in findings:
             if finding.severity == "error" or self._detail != "errors":
                 self._flush(task_id)

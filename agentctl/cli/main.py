@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from agentctl import __version__
+from agentctl.cli.command import Command
 from agentctl.errors import AgentctlError
 
 # Each is a module here with `register(app, arguments)`, and imports what it works with only when it runs.
@@ -41,7 +42,21 @@ def build_app(arguments: list[str]) -> typer.Typer:
     app.callback()(_root if not called else lambda: None)
     for name in called or COMMANDS:
         import_module(f"agentctl.cli.{name}").register(app, arguments[1:] if called else [])
+    _make_quick(app, arguments)
     return app
+
+
+def _make_quick(app: typer.Typer, arguments: list[str]) -> None:
+    for command in app.registered_commands:
+        command.cls = Command
+    for group in app.registered_groups:
+        assert group.typer_instance
+        _make_quick(group.typer_instance, arguments[1:])
+    # A group's own --help has a value to convert too, and cannot be meant once a subcommand has been named.
+    names = [group.name for group in app.registered_groups]
+    names += [command.name or getattr(command.callback, "__name__", "") for command in app.registered_commands]
+    if arguments and arguments[0] in names:
+        app.info.add_help_option = False
 
 
 def main() -> None:

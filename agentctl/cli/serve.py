@@ -18,7 +18,7 @@ def serve(
     store: Store = None,
     cors: Cors = None,
     no_auth: NoAuth = None,
-    workers: Annotated[int | None, Option(metavar="NUMBER", help="How many processes serve.", show_default="1")] = None,
+    workers: Annotated[str | None, Option(metavar="NUMBER", help="How many processes serve.", show_default="1")] = None,
     allow_private_webhooks: Annotated[
         bool | None, Option("--allow-private-webhooks", help="Send push notifications to private addresses too.")
     ] = None,

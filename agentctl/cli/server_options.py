@@ -1,4 +1,7 @@
-"""The options that `dev` and `serve` share. None means not given, so that the other sources of settings count."""
+"""The options that `dev` and `serve` share.
+
+None means not given, so that the other sources of settings count. Numbers stay text, for the settings to check.
+"""
 
 from typing import Annotated
 
@@ -9,7 +12,7 @@ TargetArgument = Annotated[
     Argument(metavar="[TARGET]", help="agent.py, package.module:server or a folder. Default: the project's agent."),
 ]
 Host = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on.", show_default="127.0.0.1")]
-Port = Annotated[int | None, Option(metavar="NUMBER", help="The port. 0 picks a free one.", show_default="8000")]
+Port = Annotated[str | None, Option(metavar="NUMBER", help="The port. 0 picks a free one.", show_default="8000")]
 PublicUrl = Annotated[str | None, Option(metavar="URL", help="The URL that clients use, through a tunnel or proxy.")]
 Store = Annotated[
     str | None,

@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from email.utils import formatdate
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -57,6 +58,7 @@ class AgentApp:
         self.store = store
         self._observer = observer or production_observer()
         self._is_dev = is_dev
+        self._defined_at = formatdate(usegmt=True)
         self._guard = Guard(settings)
         self._prefix = urlsplit(settings.public_url or "").path.rstrip("/")
         self._push: Push | None = None
@@ -142,6 +144,7 @@ class AgentApp:
         body = dump(agent_card(self.agent.profile, url, self.auth.scheme if self.auth else None))
         tag = f'"{zlib.crc32(body):08x}-{len(body)}"'
         headers = {"etag": tag, "cache-control": f"max-age={0 if self._is_dev else _CARD_MAX_AGE}"}
+        headers["last-modified"] = self._defined_at
         if tag in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)
         return Response(body, headers=headers, media_type="application/json")

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from itertools import accumulate
 from typing import Any
@@ -107,16 +108,17 @@ def _find_fault(value: object, path: str, ancestors: list[int], pydantic_writes_
         pydantic_writes_it = pydantic_writes_it or is_pydantic_model(value)
         for key, member in members:
             if not (pydantic_writes_it or type(key) is int or (type(key) is str and key.isascii())):
-                _try_encoding({key: 0}, f"{path} has the key {key!a}, which JSON cannot hold")
+                _try_encoding(_encode, {key: 0}, f"{path} has the key {key!a}, which JSON cannot hold")
             if member is not None:
                 _find_fault(member, f"{path}[{key!a}]", ancestors, pydantic_writes_it)
         ancestors.pop()
-    elif not (pydantic_writes_it or isinstance(value, float)):
-        _try_encoding(value, f"{path} is of type {type(value).__qualname__}, which JSON cannot hold")
+    elif not isinstance(value, float):
+        encode = sys.modules["pydantic_core"].to_json if pydantic_writes_it else _encode
+        _try_encoding(encode, value, f"{path} is of type {type(value).__qualname__}, which JSON cannot hold")
 
 
-def _try_encoding(value: object, complaint: str) -> None:
+def _try_encoding(encode: Callable[[Any], bytes], value: object, complaint: str) -> None:
     try:
-        _encode(value)
+        encode(value)
     except _FAILURES:
         raise NotJsonError(complaint) from None

@@ -53,6 +53,15 @@ def test_the_log_has_the_banner_and_each_yield_in_order_with_the_agents_prints(d
     server.wait_for_log(r"(error|warning) agent.py:10 .*placeholder")
 
 
+def test_pausing_and_canceling_raise_no_false_finding(dev, project):
+    server = dev()
+    client = server.client()
+    client.cancel(client.send("ask")["id"])
+    client.send("yes", taskId=client.send("ask")["id"])
+    server.wait_for_log("(?s)canceled in.*completed in")
+    assert not re.search("error|warning", server.log)
+
+
 def test_frames_puts_the_exact_bytes_and_nothing_else_on_stdout(dev, project, tmp_path):
     project.write("agent.py", TALKER.format(kind="async "))
     with (tmp_path / "out").open("wb") as out:
