@@ -39,6 +39,8 @@ class Probe:
     ) -> Iterator[Chunk | Reading]:
         """Each chunk, then the frames that it completes. An agent that declares no streaming gets a plain send."""
         agent, turn = self.agent, Turn()
+        if task_id and task_id == self.reply.task_id:
+            context_id = context_id or self.reply.context_id
         self.reply = turn.reply
         agent.transport.restart_clock()
         try:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -119,7 +120,10 @@ class RemoteAgent:
 
     def send(self, call: calls.Send, wait: bool = True) -> Iterator[Answer]:
         """The frames of a streaming send. Of any other, one answer: with `wait`, once the task has come to rest."""
-        call.stream = call.stream and self.streams
+        call.stream, message = call.stream and self.streams, call.message
+        if message.task_id and not message.context_id and self.endpoint.version == "0.3":
+            with suppress(RefusedError):  # or a2a-sdk 0.3 would move the task to a new context
+                message.context_id = self.get(message.task_id).result.context_id or None
         if call.stream:
             yield from self.follow(call)
             return

@@ -94,9 +94,11 @@ class CaptureChecker:
     def _read(self, pieces: Iterable[Piece], at: float | None) -> Iterator[Reading]:
         for piece in pieces:
             if type(piece) is Document:
-                self._has_read = True
                 stream = self._checker.stream
                 frame = decode_plain(piece.data, stream.version) or decode(piece.data, piece.is_event, stream.version)
+                if frame.kind == "unreadable" and self._stray and not (self._has_read or piece.is_event):
+                    continue  # braces in a web page or a log
+                self._has_read = True
                 if frame.kind == "card":
                     yield Reading(check_card(frame.document), piece.data, turn=self._turn, card=frame.document)
                 elif frame.kind == "request" and not self._is_live:
@@ -131,7 +133,7 @@ class CaptureChecker:
             return result.status.state != stream.ended_by or stream.ended_by not in TERMINAL
         if type(result) is Message and stream.ended_by == "message":
             return not document.is_event or (result.context_id or "") != stream.task.context_id
-        return stream.ended_by == "input-required" or (stream.ended_by == "final" and stream.task.state in WAITING)
+        return stream.ended_by == "input-required"
 
     def _check(self, frame: Decoded, document: Document, at: float | None) -> Reading:
         checker, stream = self._checker, self._checker.stream
@@ -143,8 +145,8 @@ class CaptureChecker:
         for broken, problem in frame.faults:
             findings += checker.report(broken, problem, Place(checker.frames))
         stream.has_events |= document.is_event
-        stream.is_last_unreadable = frame.kind == "unreadable"
-        stream.task.has_gaps |= frame.has_gaps or stream.is_last_unreadable
+        stream.may_have_ended = frame.final or frame.kind == "unreadable"
+        stream.task.has_gaps |= frame.has_gaps or frame.kind == "unreadable"
         stream.version = stream.version or frame.version
         if stream.request_id is None:
             stream.request_id = frame.request_id

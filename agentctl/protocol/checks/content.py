@@ -41,7 +41,8 @@ def cumulative_text(stream: Stream, update: StatusUpdate | ArtifactUpdate) -> It
         return
     stream.extensions += 1
     # Short tokens extend each other by chance ("a", "an", "and"), and so do rows of dots or digits.
-    is_beyond_chance = len(text) >= 8 if stream.extensions > 1 else len(last) >= 16
+    is_short_word = len(text) < 8 and text.isascii() and " " not in text.strip()
+    is_beyond_chance = not is_short_word if stream.extensions > 1 else len(last) >= 16
     if is_beyond_chance and any(map(str.isalpha, last)):
         cause = f"Each token repeats the text before it ({quote(last, 30)}, then {quote(text, 40)})."
         path = "artifact.parts[0].text" if owner else "status.message.parts[0].text"

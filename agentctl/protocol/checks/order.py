@@ -8,7 +8,7 @@ from agentctl.protocol.checks.wire import Decoded
 from agentctl.protocol.lifecycle import CLOSING, TERMINAL, TRANSITIONS, WAITING
 from agentctl.protocol.model import ArtifactUpdate, Message, Result, StatusUpdate, Task
 
-_ENDINGS = {"message": "a bare message", "final": "`final: true`", "error": "an error"}
+_ENDINGS = {"message": "a bare message", "error": "an error"}
 
 
 @check("warning", StatusUpdate, ArtifactUpdate)
@@ -28,17 +28,16 @@ def no_task_first(stream: Stream, update: StatusUpdate | ArtifactUpdate) -> Iter
 def no_end(stream: Stream, end: End) -> Iterator[Problem]:
     """The stream stops with no terminal or waiting state."""
     is_snapshot = stream.frames == 1 and stream.task.is_known_from_start and not stream.has_events
-    if not (stream.ended_by or stream.task.state in CLOSING or stream.partial or stream.is_last_unreadable):
+    if not (stream.ended_by or stream.task.state in CLOSING or stream.partial or stream.may_have_ended or is_snapshot):
+        cause = f"The stream stops while the task is {stream.task.state}, so a client never learns how it ends."
         fix = "End with a status update such as `completed`, `failed` or `input-required`."
-        if not is_snapshot:
-            cause = f"The stream stops while the task is {stream.task.state}, so a client cannot tell it from a cut."
-            yield Problem(cause, fix if stream.asked else f"{fix} Check a fragment with --partial.")
+        yield Problem(cause, fix if stream.asked or stream.place.origin else f"{fix} Check a fragment with --partial.")
 
 
 @check("error", *RESULTS)
 def after_end(stream: Stream, result: Result) -> Iterator[Problem]:
     """A frame follows the one that ended the stream."""
-    if not stream.ended_by or not stream.is_over:
+    if not stream.is_over:
         return
     if isinstance(result, Task) and result.status.state == stream.ended_by:
         return  # the spec allows one last snapshot
@@ -85,7 +84,7 @@ def illegal_transition(stream: Stream, update: StatusUpdate) -> Iterator[Problem
 
 @check("error", *RESULTS)
 def id_changed(stream: Stream, result: Result) -> Iterator[Problem]:
-    """The task id or the context id changes within a stream, or a status message has other ids than its update."""
+    """The task id or the context id changes. A warning if it is the context id, between turns."""
     task = stream.task
     holders = [("", result)]
     if type(result) is StatusUpdate and result.status.message:
@@ -95,7 +94,9 @@ def id_changed(stream: Stream, result: Result) -> Iterator[Problem]:
         if task_id and task_id != task.id:
             yield _changed("task", task.id, task_id, "id" if type(holder) is Task else f"{path}taskId")
         if context_id and context_id != task.context_id and task.context_id:
-            yield _changed("context", task.context_id, context_id, f"{path}contextId")
+            # Between turns, a2a-sdk 0.3 does this itself to a client that leaves the context id out.
+            problem = _changed("context", task.context_id, context_id, f"{path}contextId")
+            yield problem if stream.context_id else problem._replace(severity="warning")
 
 
 def _changed(what: str, before: str, after: str, path: str) -> Problem:

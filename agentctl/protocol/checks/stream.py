@@ -65,12 +65,13 @@ class Stream:
     asked: Asked | None = None
     version: Version | None = None
     request_id: RequestId = None
+    context_id: str = ""
     task: TaskMemory = field(default_factory=TaskMemory)
     place: Place = field(default_factory=Place)  # of the latest frame
     frames: int = 0
-    ended_by: str = ""  # a state, "message", "final" or "error"
+    ended_by: str = ""  # a state, "message" or "error"
     has_events: bool = False  # it came as SSE, and not as plain JSON
-    is_last_unreadable: bool = False
+    may_have_ended: bool = False  # the latest frame was faulty, and may have been meant as the last
     timing: Timing = field(default_factory=Timing)
     # The latest text and whose it is: an artifact's id, or "" for the reply. Then how many in a row extended the last.
     last_text: tuple[str, str] = ("", "")
@@ -78,7 +79,8 @@ class Stream:
 
     def advance(self, result: Result) -> None:
         task = self.task
-        task.context_id = task.context_id or result.context_id or ""
+        if not self.context_id and result.context_id:
+            self.context_id = task.context_id = result.context_id
         if type(result) is StatusUpdate:
             task.state = result.status.state
             if not self.is_over:
@@ -91,7 +93,7 @@ class Stream:
         elif type(result) is Task:
             self._take_snapshot(result)
         elif type(result) is Message:
-            self.ended_by = self.ended_by if self.frames else "message"
+            self.ended_by, self.may_have_ended = self.ended_by if self.frames else "message", True
             task.cards.read_text(result.parts, self.place, "parts")
         if len(task.takes_chunks) > MAX_ARTIFACTS or len(task.cards.placed) > MAX_ARTIFACTS:
             task.takes_chunks, task.cards, task.has_gaps = {}, CardLedger(), True

@@ -18,6 +18,7 @@ INVALID_JSON = rule("invalid-json", "error", "A frame is not JSON.")
 NOT_A2A = rule("not-a2a", "error", "A frame is JSON, but not a Task, a message or an update.")
 AGENT_ERROR = rule("agent-error", "error", "The agent answered with a JSON-RPC, JSON or HTTP error.")
 
+_NOT_UTF8 = Problem("The frame is not UTF-8 text.", "Send and save JSON as UTF-8.", key="encoding")
 _MAX_REPAIRS = 8
 
 
@@ -40,7 +41,7 @@ def decode(data: bytes, is_event: bool, usual: Version | None) -> Decoded:
     except RecursionError:
         problem = Problem("The JSON nests too deeply to be read.", "Flatten the data.", key="depth")
     except UnicodeDecodeError:
-        problem = Problem("The frame is not UTF-8 text.", "Send and save JSON as UTF-8.", key="encoding")
+        problem = _NOT_UTF8
     except msgspec.DecodeError as error:
         problem = _why_not_json(data, str(error))
     return Decoded("unreadable", faults=[(INVALID_JSON, problem)])
@@ -51,6 +52,8 @@ def _why_not_json(data: bytes, error: str) -> Problem:
         return Problem("`[DONE]` is not JSON, and A2A has no such marker.", "End with the closing update.", key="done")
     if data.startswith(b"{'"):
         return Problem("This is a Python dict's repr, not JSON.", "Write it with json.dumps.", key="repr")
+    if "UTF-8" in error:
+        return _NOT_UTF8
     if "truncated" in error:
         return Problem("The JSON stops before its end.", "See what cut the frame short.", key="cut")
     offset = re.search(r"\(byte (\d+)\)", error)

@@ -1,0 +1,115 @@
+"""The client and the checks, against agents on the official SDKs' own servers."""
+
+import pytest
+
+from agentctl.client.failures import RefusedError
+from agentctl.client.probe import Probe
+from agentctl.client.remote import RemoteAgent
+from agentctl.client.turn import Turn, user_message
+from agentctl.protocol.calls import List, Send
+from agentctl.protocol.checks import CaptureChecker, Reading
+from agentctl.protocol.model import Part
+from tests.support import peers
+from tests.support.wire import HAS_SDK_1
+
+PYTHON_VERSIONS = ["1.0", "0.3"] if HAS_SDK_1 else ["0.3"]
+PEERS = [*(pytest.param(("python", v), marks=pytest.mark.sdk) for v in PYTHON_VERSIONS), ("js", "0.3"), ("js", "1.0")]
+
+
+@pytest.fixture(scope="module")
+def python_server(launch_for_module):
+    return peers.start_python_sdk(launch_for_module)
+
+
+@pytest.fixture(scope="module", params=PEERS, ids="-".join)
+def agent(request, launch_for_module):
+    language, version = request.param
+    is_js = language == "js"
+    server = peers.start_js_sdk(launch_for_module, version) if is_js else request.getfixturevalue("python_server")
+    with RemoteAgent(server.url, version=None if is_js else version) as remote:
+        assert remote.endpoint.version == version
+        yield remote
+
+
+def say(agent, text, task_id=None, stream=False):
+    return joined(agent.send(Send(user_message([Part("text", text)], task_id), stream)))
+
+
+def joined(answers, catches_up=False):
+    turn = Turn(catches_up)
+    for answer in answers:
+        turn.add(answer.result)
+    turn.finish()
+    return turn.reply
+
+
+def probe_turn(probe, text, task_id=None):
+    items = probe.turn([Part("text", text)], task_id)
+    return [finding for item in items if isinstance(item, Reading) for finding in item.findings]
+
+
+def test_the_card_has_no_finding(agent):
+    assert Probe(agent).card_findings() == []
+
+
+@pytest.mark.parametrize(("text", "state"), [("hello", "completed"), ("message", "completed"), ("fail", "failed")])
+def test_a_stream_has_no_finding(agent, text, state):
+    probe = Probe(agent)
+    assert probe_turn(probe, text) == []
+    assert probe.reply.state == state
+
+
+def test_two_turns_have_no_error_live_or_saved(agent, tmp_path):
+    with Probe(agent, tmp_path / "turns.sse") as probe:
+        live = probe_turn(probe, "ask")
+        live += probe_turn(probe, "Oslo", probe.reply.task_id)
+    checker = CaptureChecker()
+    saved = [*checker.feed((tmp_path / "turns.sse").read_bytes()), *checker.close()]
+
+    assert probe.reply.text == "You said Oslo."
+    assert [finding for finding in live if finding.severity == "error"] == []
+    assert [finding for reading in saved for finding in reading.findings] == live
+    assert saved[-1].turn == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_reply_and_its_artifact_are_joined(agent, stream):
+    reply = say(agent, "hello", stream=stream)
+    assert (reply.state, reply.text) == ("completed", "You said hello.")
+    [story] = reply.artifacts
+    assert (story.name, "".join(part.text for part in story.parts)) == ("story", "one two")
+    assert say(agent, "message", stream=stream).text == "Just a message."
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_question_is_answered_on_the_same_task(agent, stream):
+    asked = say(agent, "ask", stream=stream)
+    answered = say(agent, "Oslo", asked.task_id, stream)
+    assert asked.question == "Which city?"
+    assert (answered.task_id, answered.context_id) == (asked.task_id, asked.context_id)
+    assert (answered.state, answered.text) == ("completed", "You said Oslo.")
+
+
+def test_a_running_task_is_followed_and_canceled(agent):
+    frames = agent.send(Send(user_message([Part("text", "hang")]), stream=True))
+    task_id = next(frames).result.id
+    next(frames)
+    assert agent.get(task_id).result.status.state == "working"
+    assert agent.cancel(task_id).result.status.state == "canceled"
+    assert joined(agent.subscribe(task_id), catches_up=True).state == "canceled"
+    frames.close()
+
+
+def test_tasks_are_listed_where_the_version_can(agent):
+    task_id = say(agent, "hello").task_id
+    if agent.endpoint.version == "1.0":
+        assert task_id in [task.id for task in agent.tasks(List(), 100)[0].tasks]
+    else:
+        with pytest.raises(RefusedError) as refusal:
+            agent.tasks(List(), 100)
+        assert "0.3 defines no way to list" in refusal.value.fix
+
+
+def test_an_unknown_task_is_named_as_the_cause(agent):
+    with pytest.raises(RefusedError, match=r"(?i)not found"):
+        agent.get("nothing")

@@ -1,0 +1,42 @@
+import tracemalloc
+
+from agentctl.protocol.checks import CaptureChecker, Checker, stream
+from agentctl.protocol.model import Origin, Status, StatusUpdate, Task, Token
+from tests.support.peers import Frames, found, sse
+
+
+def test_a_finding_at_the_end_points_to_the_yield_that_caused_it():
+    checker, origin = Checker(), Origin("agent.py", 7, "yield tag", "str")
+    checker.begin_stream("1.0")
+    early = checker.add_result(Task("t", "c", Status("submitted")))
+    early += checker.add_result(Token("<artifact>x</artifact>", "m", 0), origin)
+    early += checker.add_result(StatusUpdate("t", "c", Status("completed")))
+    [finding] = checker.end_stream()
+
+    assert early == []
+    assert (finding.name, finding.frame, finding.origin) == ("placeholder-without-artifact", 2, origin)
+    assert finding.path == "result.statusUpdate.status.message.parts[0].text"
+
+
+def test_memory_does_not_grow_with_the_stream(monkeypatch):
+    monkeypatch.setattr(stream, "MAX_ARTIFACTS", 100)
+    f, checker = Frames(), CaptureChecker()
+
+    def feed(numbers):
+        for n in numbers:
+            frames = sse([f.token(f"<artifact>{n}</artifact> < {n}"), f.artifact(str(n), "text")])
+            assert not any(reading.findings for reading in checker.feed(frames))
+
+    list(checker.feed(sse([f.task()])))
+    feed(range(200))
+    tracemalloc.start()
+    feed(range(200, 3000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200_000
+
+
+def test_forgetting_artifacts_raises_no_false_alarm(monkeypatch):
+    monkeypatch.setattr(stream, "MAX_ARTIFACTS", 2)
+    f = Frames()
+    assert found(f.turn(*(f.artifact(name, "a") for name in "abcd"), f.artifact("a", "b", append=True))) == []
