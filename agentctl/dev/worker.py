@@ -109,7 +109,7 @@ class Worker:
             return None
         auth = server.authenticator(prepare.settings)
         require_auth_if_exposed(prepare.settings, has_auth=auth is not None)
-        return AgentApp(server.definition, prepare.settings, auth, observer=self._observer, store=store, is_dev=True)
+        return AgentApp(server.definition, prepare.settings, auth, observer=self._observer, store=store, mode="dev")
 
     async def _serve(self, app: AgentApp, listener: socket.socket) -> None:
         await app.start()

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from agentctl.authoring.agent import Agent
 from agentctl.errors import AgentctlError, StoreError
 from agentctl.http.auth import Authenticator
-from agentctl.http.endpoint import Endpoint
+from agentctl.http.endpoint import Endpoint, Mode
 from agentctl.http.guards import Guard, headers_of, with_cors
 from agentctl.http.responder import refuse
 from agentctl.protocol.card import CARD_PATH, agent_card
@@ -33,12 +33,13 @@ if TYPE_CHECKING:
     from agentctl.http.push import Push
 
 _CARD_MAX_AGE = 300
+_TURNS_THROUGH_MIDDLEWARE = 16  # each of a host's middlewares may pass a frame on through a task of its own
 
 
 class AgentApp:
     """Starts with its lifespan or, since a mounted app gets none, with its first request.
 
-    In `dev`, direct local callers see why things failed. `store` is one that is open already.
+    `store` is one that is open already.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class AgentApp:
         *,
         observer: Observer | None = None,
         store: Store | None = None,
-        is_dev: bool = False,
+        mode: Mode = "mounted",
     ) -> None:
         self.agent = agent
         self.settings = settings
@@ -57,7 +58,7 @@ class AgentApp:
         self.service: Service | None = None
         self.store = store
         self._observer = observer or production_observer()
-        self._is_dev = is_dev
+        self._mode = mode
         self._defined_at = formatdate(usegmt=True)
         self._guard = Guard(settings)
         self._prefix = urlsplit(settings.public_url or "").path.rstrip("/")
@@ -83,14 +84,16 @@ class AgentApp:
     async def _start(self) -> Endpoint:
         self.store = self.store or await asyncio.to_thread(Store, self.settings)
         service = Service(self.agent, self.store, self.settings, Stamps(), self._observer)
+        if self._mode == "mounted":
+            service.owner.turns_to_send = _TURNS_THROUGH_MIDDLEWARE
         if self.agent.profile.push_notifications:
             from agentctl.http.push import Push
 
-            self._push = Push(service.owner, allows_private=self._is_dev or self.settings.allow_private_webhooks)
+            self._push = Push(service.owner, allows_private=self._mode == "dev" or self.settings.allow_private_webhooks)
             service.chores.append(self._push.adopt_orphans)
         await service.start()
         self.service = service
-        return Endpoint(service.runtime, self.auth, self._push, self._is_dev)
+        return Endpoint(service.runtime, self.auth, self._push, self._mode)
 
     async def drain(self, seconds: float, cause: str = "The server stopped") -> None:
         """End this process's tasks, and so their streams. Reads are answered until `close`."""
@@ -143,7 +146,7 @@ class AgentApp:
         url = self._guard.url(request.scope, headers_of(request.scope))
         body = dump(agent_card(self.agent.profile, url, self.auth.scheme if self.auth else None))
         tag = f'"{zlib.crc32(body):08x}-{len(body)}"'
-        headers = {"etag": tag, "cache-control": f"max-age={0 if self._is_dev else _CARD_MAX_AGE}"}
+        headers = {"etag": tag, "cache-control": f"max-age={0 if self._mode == 'dev' else _CARD_MAX_AGE}"}
         headers["last-modified"] = self._defined_at
         if tag in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)

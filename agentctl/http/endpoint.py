@@ -1,6 +1,7 @@
 """The JSON-RPC endpoint: from a request's bytes to the runtime, and from there to the answer's bytes."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -16,7 +17,7 @@ from agentctl.protocol.codec import Codec
 from agentctl.protocol.frames import Framer
 from agentctl.protocol.jsonrpc import Code, RequestId, RpcError
 from agentctl.protocol.log import Effect, Received
-from agentctl.protocol.model import Message
+from agentctl.protocol.model import Event, Message
 from agentctl.runtime.follower import Follower
 from agentctl.runtime.intake import negotiate_extensions
 from agentctl.runtime.observer import request_headers
@@ -25,21 +26,24 @@ from agentctl.runtime.runtime import Requester, Runtime
 if TYPE_CHECKING:
     from agentctl.http.push import Push
 
+Mode = Literal["dev", "serve", "mounted"]
+"""In `dev`, direct local callers see why things failed. Only a mounted app has other people's middleware before it."""
+
 _NOT_SENT = (Received, Effect)
 
 
 class Endpoint:
-    def __init__(self, runtime: Runtime, auth: Authenticator | None, push: "Push | None", is_dev: bool) -> None:
+    def __init__(self, runtime: Runtime, auth: Authenticator | None, push: "Push | None", mode: Mode) -> None:
         self._runtime = runtime
         self._owner = runtime.owner
         self._auth = auth
         self._push = push
-        self._is_dev = is_dev
+        self._mode = mode
 
     async def __call__(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         settings = self._owner.settings
         request_headers.set(headers)
-        is_developer = self._is_dev and is_direct_local(scope, headers)
+        is_developer = self._mode == "dev" and is_direct_local(scope, headers)
         try:
             requester = Requester(await self._auth.identify(scope) if self._auth else None, is_developer)
         except (Exception, SystemExit) as error:
@@ -71,7 +75,8 @@ class Endpoint:
                 else:
                     result = await self._answer(call, codec, requester)
                 if isinstance(result, Follower):
-                    await _stream(result, Framer(codec, request_id, result.task.id, result.task.context_id), responder)
+                    framer = Framer(codec, request_id, result.task.id, result.task.context_id)
+                    await _stream(result, framer, responder, is_direct=self._mode != "mounted")
                 else:
                     await responder.finish(jsonrpc.dump_result(request_id, result))
             except ClientDisconnect:
@@ -148,8 +153,15 @@ class Endpoint:
         raise RpcError(code, "This agent has no extended card.")
 
 
-async def _stream(follower: Follower, framer: Framer, responder: Responder) -> None:
-    await responder.write(framer.encode(follower.task))
+async def _stream(follower: Follower, framer: Framer, responder: Responder, is_direct: bool) -> None:
+    def sink(events: Sequence[Event]) -> bool:
+        return responder.write_now(b"".join(map(framer.encode, events)))
+
+    frames = [framer.encode(follower.task)]
     while not follower.is_done:
-        frames = [framer.encode(entry) for entry in await follower.next() if not isinstance(entry, _NOT_SENT)]
+        # The opening Task shares a write with what is there already, and waits for nothing.
+        if not frames or follower.is_behind:
+            entries = await follower.next(sink if is_direct else None)
+            frames += [framer.encode(entry) for entry in entries if not isinstance(entry, _NOT_SENT)]
         await responder.write(b"".join(frames), follower.is_done)
+        frames = []

@@ -25,7 +25,7 @@ def serve(
     require_auth_if_exposed(settings, has_auth=auth is not None)
     configure_logs(settings)
     listener = listener or listen(settings.host, settings.port)
-    run_loop(_serve(AgentApp(agent, settings, auth), listener, wait_for_dismissal))
+    run_loop(_serve(AgentApp(agent, settings, auth, mode="serve"), listener, wait_for_dismissal))
 
 
 async def _serve(app: AgentApp, listener: socket.socket, wait_for_dismissal: Callable[[], object] | None) -> None:

@@ -1,9 +1,10 @@
 """Answering one JSON-RPC request, as a stream or a document, without ever going quiet for long."""
 
 import asyncio
-from contextlib import suppress
-from types import TracebackType
-from typing import Self
+from collections.abc import Generator
+from contextlib import closing, suppress
+from types import TracebackType, coroutine
+from typing import Any, Self
 from urllib.parse import parse_qs
 
 from starlette.requests import ClientDisconnect
@@ -41,6 +42,7 @@ class Responder:
         self._loop = asyncio.get_running_loop()
         self._last_write = self._loop.time()
         self._is_writing = self._client_left = False
+        self._stalled: tuple[Generator[Any, Any, None], object] | None = None
         self._minder: asyncio.Task[None] | None = None
 
     def __enter__(self) -> Self:
@@ -94,6 +96,9 @@ class Responder:
             self._stop_minding()
         self._is_writing = True
         try:
+            if self._stalled:
+                stalled, self._stalled = self._stalled, None
+                await _resume(*stalled)
             if not self.has_started:
                 self.has_started = True
                 if is_last and data:
@@ -105,11 +110,33 @@ class Responder:
         self._is_writing = False
         self._last_write = self._loop.time()
 
+    def write_now(self, data: bytes) -> bool:
+        """Write on the caller's own stack, which saves a third of a frame's cost. Only for a `send` that does not care
+        which task runs it, and once the response has started. After False, `write` must come next, to finish the job.
+        """
+        sending = self._send({"type": "http.response.body", "body": data, "more_body": True}).__await__()
+        try:
+            self._stalled = sending, next(sending)
+        except StopIteration:
+            self._last_write = self._loop.time()
+            return True
+        except OSError:  # `write` will meet it too
+            return False
+        self._is_writing = True
+        return False
+
     async def finish(self, document: bytes, status: int = 200) -> None:
         """End with one JSON-RPC document. A stream gets it as a frame, because the 0.3 client hides any other body."""
         if status != 200:
             self.answer_as(status, [*_JSON, (b"www-authenticate", b"Bearer")] if status == 401 else _JSON)
         await self.write(as_frame(document) if self._is_stream else document, is_last=True)
+
+
+@coroutine
+def _resume(sending: Generator[Any, Any, None], waits_for: object) -> Generator[Any, Any, None]:
+    with closing(sending):
+        yield waits_for
+        yield from sending
 
 
 def requested_version(scope: Scope, headers: Headers) -> str:

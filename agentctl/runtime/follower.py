@@ -1,9 +1,11 @@
 """Reading a task's log as it grows, whichever process writes it."""
 
+from collections.abc import Sequence
+
 from agentctl.protocol.jsonrpc import Code, RpcError
 from agentctl.protocol.log import Entry
-from agentctl.protocol.model import Task, closes_stream
-from agentctl.runtime.livelog import LiveLog
+from agentctl.protocol.model import Event, Task, closes_stream
+from agentctl.runtime.livelog import LiveLog, Sink
 from agentctl.runtime.owner import Owner, stopping
 from agentctl.store import queries
 
@@ -39,9 +41,22 @@ class Follower:
         self.is_done = False
         self._owner = owner
 
-    async def next(self) -> list[Entry]:
+    @property
+    def is_behind(self) -> bool:
+        """Whether `next` is known to have something at once."""
+        return self.log is not None and self.position < self.log.visible
+
+    async def next(self, sink: Sink | None = None) -> list[Entry]:
+        """More entries, or perhaps none. Those that `sink` takes in the meantime are not among them."""
+
+        def take(events: Sequence[Event]) -> bool:
+            assert sink
+            self.position += len(events)
+            return sink(events)
+
         if self.log:
-            entries = await self.log.read(self.position)
+            await self.log.wait(self.position, sink and take)
+            entries = await self.log.available(self.position)
         else:
             entries = await next_entries(self._owner, self.task.id, self.position)
             self.is_done = not entries

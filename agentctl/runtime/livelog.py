@@ -6,6 +6,7 @@ from functools import partial
 
 from agentctl.errors import StoreError
 from agentctl.protocol.log import Entry
+from agentctl.protocol.model import Event
 from agentctl.store import queries
 from agentctl.store.journal import Done, settle
 from agentctl.store.records import TaskRow
@@ -14,10 +15,13 @@ from agentctl.store.store import Store
 _ENTRY_OVERHEAD = 200  # bytes that an entry takes in memory beyond its JSON
 _STRETCH_BYTES = 2**20  # at most two stretches stay in memory
 
+Sink = Callable[[Sequence[Event]], bool]
+"""Takes events as they are added, with no switch to its reader's task, and says whether it can take more."""
+
 
 class LiveLog:
     def __init__(
-        self, store: Store, row: TaskRow, on_failure: Done, on_visible: Callable[[list[Entry]], None] | None
+        self, store: Store, row: TaskRow, on_failure: Done, on_visible: Callable[[Sequence[Entry]], None] | None
     ) -> None:
         self.visible = row.length  # readers see no further, because what follows must be committed first
         self.is_heavy = False
@@ -30,7 +34,7 @@ class LiveLog:
         self._weight = 0
         self._commits_pending = 0
         self._last_stretch: tuple[int, asyncio.Future[None]] | None = None
-        self._readers: list[asyncio.Future[None]] = []
+        self._readers: dict[asyncio.Future[None], Sink | None] = {}
         self._failure: Exception | None = None
 
     @property
@@ -42,23 +46,31 @@ class LiveLog:
     def end(self) -> int:
         return self._start + len(self._tail)
 
-    def add(self, entries: Sequence[Entry]) -> None:
-        """Show entries at once, and commit them with the next group."""
-        self._append(entries, None)
-        if not self._commits_pending:
-            self._show(self._start + len(self._tail))
+    def add(self, events: Sequence[Event]) -> bool:
+        """Show events at once, and commit them with the next group. False if a reader has yet to take them."""
+        self._tail += events
+        self._weight += self._writer.add(events) + _ENTRY_OVERHEAD
+        self.is_heavy = self._weight > _STRETCH_BYTES
+        if self._commits_pending:
+            return False
+        self.visible += len(events)
+        if self._on_visible:
+            self._on_visible(events)
+        all_taken = True
+        for reader, sink in self._readers.items():
+            if not (reader.done() or (sink and sink(events))):
+                reader.set_result(None)
+                all_taken = False
+        return all_taken
 
     def commit(self, entries: Sequence[Entry], then: Callable[[], None] | None = None) -> asyncio.Future[None]:
         """Commit entries, and only then show them. Cancelling the future does not stop that."""
         committed: asyncio.Future[None] = self._loop.create_future()
         self._commits_pending += 1
-        self._append(entries, partial(self._committed, self.end + len(entries), committed, then))
-        return committed
-
-    def _append(self, entries: Sequence[Entry], done: Done | None) -> None:
         self._tail += entries
-        self._weight += self._writer.add(entries, done) + _ENTRY_OVERHEAD
+        self._weight += self._writer.add(entries, partial(self._committed, self.end, committed, then))
         self.is_heavy = self._weight > _STRETCH_BYTES
+        return committed
 
     def _committed(
         self, end: int, committed: asyncio.Future[None], then: Callable[[], None] | None, failure: StoreError | None
@@ -74,13 +86,8 @@ class LiveLog:
         shown, self.visible = self.visible, end
         if self._on_visible:
             self._on_visible(self._tail[shown - self._start : end - self._start])
-        self._wake()
-
-    def _wake(self) -> None:
         for reader in self._readers:
-            if not reader.done():
-                reader.set_result(None)
-        self._readers.clear()
+            settle(reader)
 
     async def shed(self) -> None:
         """Drop the stretch before this one from memory. An agent that outruns the store waits here."""
@@ -108,19 +115,25 @@ class LiveLog:
         self._tail[self.visible - self._start :] = farewell
         self._show(self.end)
 
-    async def read(self, position: int) -> list[Entry]:
-        """The next entries from `position` on, as soon as there are any."""
-        while position >= self.visible:
-            if self._failure:
-                raise self._failure
+    async def wait(self, position: int, sink: Sink | None = None) -> None:
+        """Until there may be something to read at `position`, or `sink` wants no more."""
+        if position >= self.visible and not self._failure:
             reader = self._loop.create_future()
-            self._readers.append(reader)
+            self._readers[reader] = sink
             try:
                 await reader
-            except asyncio.CancelledError:
-                if reader in self._readers:
-                    self._readers.remove(reader)
-                raise
+            finally:
+                del self._readers[reader]
+
+    async def read(self, position: int) -> list[Entry]:
+        """The next entries from `position` on, as soon as there are any."""
+        while position >= self.visible and not self._failure:
+            await self.wait(position)
+        return await self.available(position)
+
+    async def available(self, position: int) -> list[Entry]:
+        if self._failure and position >= self.visible:
+            raise self._failure
         if position >= self._start:
             return self._tail[position - self._start : self.visible - self._start]
         # This reader fell behind, and catches up from the store at its own pace.

@@ -36,6 +36,7 @@ class Owner:
         self.settings = settings
         self.stamps = stamps
         self.observer = observer
+        self.turns_to_send = 1  # of the event loop, for a frame to get from the log to a socket
         self.runs: dict[str, Run] = {}
         self.is_draining = self.has_stopped = False
         self._waiting: set[str] = set()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from time import monotonic
 from types import FrameType
 from typing import Protocol
 
@@ -30,6 +31,8 @@ from agentctl.store.journal import TakenOverError
 from agentctl.store.records import TaskRow
 from agentctl.store.store import Store
 
+_SLICE_SECONDS = 0.001  # how long an agent that never awaits may keep the event loop
+
 
 class Host(Protocol):
     """What a run needs from the process around it."""
@@ -39,6 +42,7 @@ class Host(Protocol):
     settings: Settings
     stamps: Stamps
     observer: Observer
+    turns_to_send: int
 
     def moved(self, run: "Run") -> None:
         """The run has paused, gone on, or left this process."""
@@ -71,6 +75,7 @@ class Run:
         self._translator = Translator(row.id, row.context_id, host.stamps)
         self._replay = Replay([*recorded, received]) if recorded else None
         self._is_trusted = received.trusted
+        self._slice_end = 0.0
         self._earlier: list[Task] = []
         self._context: RunContext | None = None
         self._answer: asyncio.Future[tuple[Received, int, asyncio.Future[None]]] | None = None
@@ -93,7 +98,8 @@ class Run:
     async def _live(self, first: Received, opened: asyncio.Future[None]) -> None:
         artifact_id_source.set(self._translator.new_artifact_id)
         try:
-            await opened  # clients are woken first, so their opening frames are out before the agent can block
+            await opened
+            await self._give_way()
             with self._host.observer.running(self.task_id, self.context_id):
                 if self._context:
                     self._earlier = await conversation.earlier_tasks(self._host.store, self.log.row)
@@ -143,22 +149,30 @@ class Run:
             raise _Ended
         if self._replay:
             return await self._emit_again(self._replay, events)
+        is_sent = True
         if events:
             last = events[-1]
             if type(last) is Token or not must_commit_first(last):
-                self.log.add(events)
+                is_sent = self.log.add(events)
             elif type(last) is not StatusUpdate:
                 await self.log.commit(events)
+                is_sent = False
             elif last.status.state in WAITING:
                 return await self._ask(last)
             else:
                 await self._finish(last)
                 raise _Ended
-        # Lets the frame out before the agent goes on, and gives other tasks their turn.
-        await asyncio.sleep(0)
+        if not is_sent or monotonic() > self._slice_end:
+            await self._give_way()
         if self.log.is_heavy:
             await self.log.shed()
         return None
+
+    async def _give_way(self) -> None:
+        """Let frames out before the agent goes on, and perhaps blocks. Other tasks get their turn too."""
+        for _ in range(self._host.turns_to_send):
+            await asyncio.sleep(0)
+        self._slice_end = monotonic() + _SLICE_SECONDS
 
     async def _emit_again(self, replay: Replay, events: Sequence[Event]) -> object:
         await asyncio.sleep(0)
@@ -190,7 +204,7 @@ class Run:
                         raise
         finally:
             expiry.cancel()
-        await asyncio.sleep(0)
+        await self._give_way()
         return self._take_reply((await self.log.entries())[: position + 1] if self._context else [received])
 
     def _take_reply(self, entries: list[Entry]) -> object:

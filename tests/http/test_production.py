@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.postgres import free_port
 from tests.support.processes import LAB_AGENT, agentctl, eventually
-from tests.support.wire import Client, text_in
+from tests.support.wire import Client, read_until, text_in
 
 HOOKS = """
     from pathlib import Path
@@ -25,6 +25,8 @@ HOOKS = """
     @server.agent()
     async def agent(text: str):
         yield f"{pool} {(yield InputRequired('?'))}"
+        while text == "block" and not Path("open").exists():
+            pass
 """
 
 
@@ -143,6 +145,9 @@ def test_the_app_works_mounted_in_fastapi_behind_its_middleware(launch, tmp_path
     assert client.http.get(client.url + ".well-known/agent-card.json").json()["url"] == client.url
     assert text_in(client.stream("yes", taskId=client.stream()[0]["id"])) == "['connected'] yes"
     assert client.list()["tasks"] == []
+    with client.open("stream", client.message("early", taskId=client.send("block")["id"])) as results:
+        read_until(results, "early")  # though the agent now holds the event loop
+        server.touch("open")
     server.process.terminate()
     server.process.wait()
     assert (tmp_path / "disconnected").exists() == (lifespan != "None")
