@@ -9,11 +9,14 @@ from fractions import Fraction
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 from agentctl.scaffold.create import create
 from agentctl.scaffold.templates import built_in_templates
 from tests.support.processes import AGENTCTL, environment
 from tests.support.wheel import ROOT
+from tests.support.wire import RpcFailure
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +102,26 @@ def test_the_workflow_carries_on_after_its_server_is_killed(projects, launch):
     assert client.send("tromsø", taskId=task_id).text.startswith("Export 1 of 2 rows?")
     [artifact] = client.send("Yes!", taskId=task_id)["artifacts"]
     assert artifact["parts"][0]["text"] == 'name,city\r\n"Ada, Countess",Tromsø\r\n'
+
+
+def test_a_verified_callers_payment_outlives_a_restart_and_is_made_once(projects, launch, serve_mock):
+    theirs = runpy.run_path(str(projects["sensespace"] / "tests/test_agent.py"))
+    posts = []
+
+    async def api(scope, receive, send):
+        if scope["method"] == "POST":
+            posts.append(await Request(scope, receive).json())
+        intent = {"status": "succeeded" if len(posts) > 1 else "requires_confirmation", "paymentIntentId": "pi_1"}
+        answer = {"success": True, "data": {"needPaymentMethod": False, "paymentIntent": intent}}
+        await JSONResponse(answer)(scope, receive, send)
+
+    settings = {"SENSESPACE_API_URL": serve_mock(api), "SENSESPACE_API_KEY": "mock"}
+    server = launch([*AGENTCTL, "serve", "--port", "0"], projects["sensespace"], settings)
+    with pytest.raises(RpcFailure, match="valid credentials"):
+        server.client().send("buy")
+    task_id = server.client(**theirs["signed"]()).send("buy")["id"]
+    server.kill()
+
+    server = launch([*AGENTCTL, "serve", "--port", "0"], projects["sensespace"], settings)
+    assert "your report" in server.client(**theirs["signed"]()).send("123456", taskId=task_id).text
+    assert posts == [{"amount": 500, "userId": theirs["USER"]}, {"confirmCode": "123456"}]
