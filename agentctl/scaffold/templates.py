@@ -1,6 +1,7 @@
 """Finding a template and reading its files."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _MANIFEST = "template.toml"
 # What collects in a folder that has been worked in. None of it belongs in a new project, least of all .env.
 _LEFT_OUT = {".agentctl", ".DS_Store", ".env", ".git", ".venv", "__pycache__", "node_modules", "venv"}
 _LEFT_OUT |= {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+_PRIVATE_ENV = re.compile(r"\.env\.(?!example|sample|template|jinja)")
 
 
 class File(NamedTuple):
@@ -99,7 +101,7 @@ def _files_in(folder: Path) -> Iterator[tuple[str, File]]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path.name in _LEFT_OUT or (path.name.startswith(".env.") and ".example" not in path.name):
+        if path.name in _LEFT_OUT or _PRIVATE_ENV.match(path.name):
             continue
         if path.is_symlink() or not (path.is_dir() or path.is_file()):
             raise AgentctlError(f"{path} is a link or a special file.", "A template can hold only files and folders.")
