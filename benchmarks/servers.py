@@ -1,0 +1,123 @@
+"""The contestants: each installed in an environment of its own, and started in a scratch folder."""
+
+import http.client
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+ENVIRONMENTS = HERE / ".venvs"
+# As on a user's machine: bytecode is cached, and output is buffered.
+VARIABLES = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "AGENTCTL"))}
+_UVICORN = ["uvicorn", "uvloop", "httptools", "watchfiles"]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    packages: tuple[str, ...]
+    command: str
+    versions: tuple[str, ...] = ("0.3",)
+    path: str = "/"
+    reload_command: str = ""
+
+    @property
+    def programs(self):
+        return ENVIRONMENTS / self.name.replace(" ", "-") / "bin"
+
+    def install(self):
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, self.programs.parent], check=True)
+        options = ["--python", self.programs / "python", "--compile-bytecode", "--reinstall-package", "agentctl"]
+        subprocess.run([*uv, "pip", "install", *options, *self.packages], check=True)
+
+
+def _on_uvicorn(name, module, packages, **more):
+    command = f"uvicorn {module}:app --log-level warning"
+    return Contestant(name, (*packages, *_UVICORN), command, reload_command=f"{command} --reload", **more)
+
+
+AGENTCTL = Contestant(
+    "agentctl",
+    (f"{HERE.parent}[postgres]",),
+    "agentctl serve on_agentctl.py",
+    ("0.3", "1.0"),
+    reload_command="agentctl dev on_agentctl.py",
+)
+PEERS = [
+    _on_uvicorn("FastA2A", "on_fasta2a", ["fasta2a==2.1.1"]),
+    _on_uvicorn("a2a-sdk", "on_a2a_sdk", ["a2a-sdk[http-server]==1.4.1"], versions=("0.3", "1.0")),
+    Contestant(
+        "Agent Stack",
+        ("agentstack-sdk==0.7.1", "mcp<2", "opentelemetry-sdk<1.41", *_UVICORN),
+        "python on_agentstack.py",
+        path="/jsonrpc/",
+    ),
+]
+FLOOR = _on_uvicorn("floor", "floor", ["starlette", "msgspec"])
+EVERYONE = [AGENTCTL, *PEERS, FLOOR]
+
+
+@dataclass
+class Running:
+    contestant: Contestant
+    folder: Path
+    port: int
+    process: psutil.Popen
+    start_seconds: float
+
+    @property
+    def memory(self):
+        return self.process.memory_info().rss
+
+
+@contextmanager
+def scratch_folder():
+    # Beside the code, so that the store is on a real disk: /tmp is often in memory.
+    with tempfile.TemporaryDirectory(dir=ENVIRONMENTS) as folder:
+        shutil.copytree(HERE / "agents", folder, dirs_exist_ok=True)
+        Path(folder, "pyproject.toml").touch()
+        yield Path(folder)
+
+
+@contextmanager
+def running(contestant, command="", folder=None):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    program, *arguments = (command or contestant.command).split()
+    with scratch_folder() as scratch, (scratch / "server.log").open("wb") as log:
+        started = time.perf_counter()
+        arguments = [contestant.programs / program, *arguments, "--port", str(port)]
+        process = psutil.Popen(arguments, cwd=folder or scratch, env=VARIABLES, stdout=log, stderr=log)
+        try:
+            while not _has_card(port):
+                if process.poll() is not None:
+                    raise RuntimeError(f"{contestant.name} did not start:\n{(scratch / 'server.log').read_text()}")
+                time.sleep(0.002)
+            yield Running(contestant, folder or scratch, port, process, time.perf_counter() - started)
+        finally:
+            family = [*process.children(recursive=True), process] if process.poll() is None else []
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.wait()
+
+
+def _has_card(port):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    try:
+        connection.request("GET", "/.well-known/agent-card.json")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()

@@ -1,0 +1,28 @@
+-- For wrk: posts $BODY, and counts the answers that hold all five tokens and a completed state.
+wrk.method = "POST"
+wrk.body = os.getenv("BODY")
+wrk.headers["Content-Type"] = "application/json"
+wrk.headers["A2A-Version"] = os.getenv("A2A_VERSION")
+
+local threads = {}
+whole, broken = 0, 0
+
+function setup(thread)
+  table.insert(threads, thread)
+end
+
+function response(status, headers, body)
+  local at = 1
+  for number = 0, 4 do
+    at = at and body:find("token " .. number .. " ", at, true)
+  end
+  if at and (body:find("completed", at, true) or body:find("COMPLETED", at, true)) then
+    whole = whole + 1
+  else
+    broken = broken + 1
+  end
+end
+
+function done(summary)
+  print(string.format("RESULT %d %d %d", threads[1]:get("whole"), threads[1]:get("broken"), summary.duration))
+end
