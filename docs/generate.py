@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentctl.authoring.catalog import CATALOG
+from agentctl.protocol.checks import RULES
 from agentctl.protocol.versions import CODECS
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +40,12 @@ def yield_frames() -> str:
     return "\n\n".join(paragraphs)
 
 
-PARTS: dict[str, Callable[[], str]] = {"yield-table": yield_table, "yield-frames": yield_frames}
+def check_table() -> str:
+    rows = [f"| `{rule.name}` | {rule.severity} | {rule.summary} |" for rule in RULES.values()]
+    return "\n".join(["| Name | Severity | What it finds |", "|---|---|---|", *rows])
+
+
+PARTS: dict[str, Callable[[], str]] = {"checks": check_table, "yield-table": yield_table, "yield-frames": yield_frames}
 
 
 def transcript(command: str) -> str:

@@ -3,9 +3,9 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
@@ -84,30 +84,8 @@ def inspect(
     _Inspection(**locals()).run()
 
 
-@dataclass
-class _Inspection:
-    target: str | None
-    message: str | None
-    reply: list[str] | None
-    file: list[str] | None
-    data: list[str] | None
-    catalog: bool
-    last: bool
-    task_id: str | None
-    store: str | None
-    pretty: bool
-    output: str
-    a2a_version: Literal["0.3", "1.0"] | None
-    stable: bool
-    save: Path | None
-    check: bool
-    strict: bool
-    partial: bool
-    header: list[str] | None
-    bearer: str | None
-    api_key: str | None
-    timeout: str | None
-    context_id: str | None
+class _Inspection(SimpleNamespace):
+    """Its attributes are the command's parameters."""
 
     def run(self) -> None:
         from agentctl.cli.terminal import data_stream, warn
@@ -214,11 +192,11 @@ class _Inspection:
             settings = load_settings(owner, {"store": self.store})
             read_stored(settings, self.task_id, self.a2a_version, report, self._saver(resources))
         else:
-            from agentctl.cli.client_options import _seconds
+            from agentctl.cli.client_options import read_timeout
             from agentctl.cli.inspect_own import read_agent
 
-            options = self.a2a_version or "0.3", self.stable, _seconds(self.timeout)
-            read_agent(self._local(), self._script(), *options, report, self._saver(resources))
+            script, timeout, save = self._script(), read_timeout(self.timeout), self._saver(resources)
+            read_agent(self._local(), script, self.a2a_version or "0.3", self.stable, timeout, report, save)
 
 
 def _is_capture(target: str) -> bool:

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from agentctl.printable import printable
 
-_MAX_STRING, _MAX_MEMBERS, _MAX_VALUES, _MAX_DEPTH = 400, 30, 300, 40
+_MAX_STRING, _MAX_BASE64 = 400, 48
+_MAX_MEMBERS, _MAX_VALUES, _MAX_DEPTH = 30, 300, 40
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REPEATED_IDS = frozenset({"contextId", "id", "messageId", "taskId"})
 _USER_DATA = frozenset({"data", "metadata"})
@@ -55,10 +56,12 @@ class Document:
     def _node(self, key: str | None, value: Any, is_users: bool, depth: int) -> _Node:
         self._values += 1
         is_container = isinstance(value, dict | list)
-        stands_out = is_users or key in _USER_DATA or (key in _FIELD_STYLES and not is_container)
-        head = [] if key is None else [(f"{self._quoted(key)}: ", "blue" if is_users else "" if stands_out else "dim")]
+        style = "dim" if is_container or (key, value) == ("final", False) else _FIELD_STYLES.get(key or "", "dim")
+        key_style = "blue" if is_users else "dim" if style == "dim" and key not in _USER_DATA else ""
+        head = [] if key is None else [(f"{self._quoted(key)}: ", key_style)]
         if not (is_container and value):
-            head.append(self._scalar(key, value, is_users))
+            style = style if not is_users else "green" if isinstance(value, str) else "cyan"
+            head.append((self._scalar(None if is_users else key, value), style))
             return _Node(head, [], [], _width(head))
         is_users = is_users or key in _USER_DATA
         pairs = value.items() if isinstance(value, dict) else ((None, item) for item in value)
@@ -76,20 +79,16 @@ class Document:
         width = _width(head) + sum(member.width + 2 for member in members) - 1
         return _Node(head, members, [(closer, style)], width, key == "parts")
 
-    def _scalar(self, key: str | None, value: Any, is_users: bool) -> Span:
+    def _scalar(self, field: str | None, value: Any) -> str:
         if not isinstance(value, str):
-            text = json.dumps(value)
-        elif self._short_ids and not is_users and key in _REPEATED_IDS and _UUID.fullmatch(value):
-            text = f'"…{value[-4:]}"'
-        else:
-            text = self._quoted(value)
-        if is_users:
-            return text, "green" if isinstance(value, str) else "cyan"
-        return text, _FIELD_STYLES.get(key or "", "dim")
+            return json.dumps(value)
+        if self._short_ids and field in _REPEATED_IDS and _UUID.fullmatch(value):
+            return f'"…{value[-4:]}"'
+        return self._quoted(value, _MAX_BASE64 if field in ("bytes", "raw") else _MAX_STRING)
 
-    def _quoted(self, text: str) -> str:
-        is_long = self._is_cut and len(text) > _MAX_STRING
-        quoted = printable(json.dumps(text[: _MAX_STRING // 2] if is_long else text, ensure_ascii=False))
+    def _quoted(self, text: str, limit: int = _MAX_STRING) -> str:
+        is_long = self._is_cut and len(text) > limit
+        quoted = printable(json.dumps(text[: limit // 2] if is_long else text, ensure_ascii=False))
         return f'{quoted[:-1]}…" ({len(text):,} characters)' if is_long else quoted
 
     def lines(self, width: int, console: Console) -> list[Text]:
@@ -125,12 +124,14 @@ def _lay_out(node: _Node, rows: list[list[Span]], indent: int, width: int, trail
     hugs = bool(last.members) and opening <= width and not any(other.members for other in others)
     hugs = hugs and (not others or indent == 0)
     inner = indent if hugs else min(indent + 2, width // 2)
-    needs_new_row = not hugs
+    needs_new_row, is_bare = not hugs, len(node.head) == 1
     for position, member in enumerate(node.members):
         after = trailing + 1 if member is last else 1
         if position:
             rows[-1].append((",", "dim"))
-        if not hugs and (needs_new_row or member.stands_alone or _width(rows[-1]) + member.width + after >= width):
+        overflows = _width(rows[-1]) + member.width + after >= width
+        follows_brace = is_bare and not position and (member.members or not overflows)
+        if not (hugs or follows_brace) and (needs_new_row or member.stands_alone or overflows):
             rows.append([(" " * inner, "")])
         elif position:
             rows[-1].append((" ", ""))

@@ -1,5 +1,6 @@
 """Frames, and the Python that yielded them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +15,7 @@ from agentctl.cli.views.canvas import STATE_STYLES, size
 from agentctl.cli.views.document import Document
 from agentctl.printable import printable
 from agentctl.protocol.model import ArtifactUpdate, Message, Part, Result, StatusUpdate, Task
-from agentctl.protocol.sensespace import card_in
+from agentctl.protocol.sensespace import PLACEHOLDER, card_in, placeholder
 
 _RAIL = "cyan"
 _SIDE_BY_SIDE = 150  # columns, from which a frame's JSON goes beside its headline
@@ -43,6 +44,7 @@ class Source:
         is_beside = not self.place or (len(lines) == 1 and corner.cell_len + code.cell_len <= options.max_width)
         yield corner + lines.pop(0) if is_beside else corner
         yield from (Text.assemble(("│  ", _RAIL), line) for line in lines)
+        yield Text("│", _RAIL)
 
 
 @dataclass
@@ -125,10 +127,16 @@ def one_line(text: str, style: str = "") -> Text:
     return safe(text[:400].replace("\n", "\\n").replace("\t", "\\t") + "…" * (len(text) > 400), style)
 
 
+def _shortened(tag: re.Match[str]) -> str:
+    return placeholder(f"{tag[1][:8]}…") if len(tag[1]) > 16 else tag[0]
+
+
 def gist_of(parts: list[Part]) -> Text:
     def gist(part: Part) -> Text:
         if part.kind == "text":
-            return one_line(f'"{part.text[:400]}"', "green")
+            text = one_line(f'"{PLACEHOLDER.sub(_shortened, part.text[:400])}"', "green")
+            text.highlight_regex(PLACEHOLDER, "magenta")
+            return text
         if part.kind == "data":
             return Text("data", "cyan")
         return one_line(f"{part.filename or 'file'} ({'link' if part.raw is None else size(len(part.raw))})", "cyan")

@@ -99,8 +99,9 @@ class ReadingReport(Report):
             if self._reply_bytes > _REPLY_BYTES:
                 body.append(Text("… the rest is too long to show", "dim"))
             state = Text(reply.state, STATE_STYLES.get(reply.state, "blue")) if reply.state in CLOSING else None
-            title = Text("What the user sees", "bold")
+            title = Text("What the user sees", "bold default")
             panel = Panel(Group(*body), title=title, title_align="left", subtitle=state, subtitle_align="right")
+            panel.border_style = "bright_black"
             self._print(Text(), Constrain(panel, _READABLE_WIDTH))
 
     def _conclude(self, failure: str | None) -> None:
