@@ -4,17 +4,13 @@ import importlib
 import os
 import sysconfig
 import traceback
-from functools import cache
 from pathlib import Path
 
 from agentctl.errors import AgentctlError
 
 _OURS = Path(__file__).parent
-
-
-@cache
-def _library_prefixes() -> tuple[str, ...]:
-    return tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+# Not on first use: that may be inside an import hook, and sysconfig imports modules of its own.
+_LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
 def package_folders() -> set[Path]:
@@ -22,7 +18,7 @@ def package_folders() -> set[Path]:
 
 
 def is_library_file(filename: str) -> bool:
-    return filename.startswith(_library_prefixes()) or f"{os.sep}site-packages{os.sep}" in filename
+    return filename.startswith(_LIBRARIES) or f"{os.sep}site-packages{os.sep}" in filename
 
 
 def summary(error: BaseException) -> str:

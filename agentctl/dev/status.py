@@ -15,8 +15,9 @@ class Problem(Record):
 
 
 class DevStatus:
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, max_body: int) -> None:
         self.target = target  # such as agent.py
+        self.max_body = max_body
         self.phase: Literal["loading", "ready", "broken"] = "loading"
         self.loads = 0  # how many have succeeded
         self.changed_files: list[str] = []  # those behind the latest load; none for the first

@@ -42,7 +42,7 @@ class Supervisor:
         self, configure: Callable[[], Prepare], command: Sequence[str], scratch: Sequence[str], reporter: Reporter
     ) -> None:
         self.plan = configure()
-        self.status = DevStatus(str(self.plan.target))
+        self.status = DevStatus(str(self.plan.target), self.plan.settings.max_body)
         self.current: WorkerProcess | None = None  # the last that loaded; it still serves reads while a save is broken
         self.ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._configure = configure
@@ -153,7 +153,7 @@ class Supervisor:
 
     def _publish(self, outcome: Ready | Broken, worker: WorkerProcess | None) -> None:
         status = self.status
-        status.target = str(self.plan.target)
+        status.target, status.max_body = str(self.plan.target), self.plan.settings.max_body
         packages = self._files.package_folders
         status.changed_files = ["packages" if p in packages else os.path.relpath(p, self._root) for p in self._pending]
         self._pending = {}

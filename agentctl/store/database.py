@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from threading import Event
 from typing import Any, Protocol
 
 from agentctl.errors import StoreError
@@ -67,8 +68,8 @@ class Database(ABC):
     def is_alive(self, owner: str) -> bool: ...
 
     @abstractmethod
-    def wait_for_change(self) -> None:
-        """Return when another process may have changed something. Early returns are harmless."""
+    def wait_for_change(self, stop: Event) -> None:
+        """Return when another process may have changed something, or soon after `stop`. Early returns are harmless."""
 
     def announce(self, session: Session) -> None:  # noqa: B027  (a database that is polled needs none)
         """End other processes' `wait_for_change` when this session commits."""

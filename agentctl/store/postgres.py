@@ -120,7 +120,7 @@ class Postgres(Database):
     def announce(self, session: Session) -> None:
         session.execute("SELECT pg_notify(?, ?)", [_CHANNEL, self._owner or ""])
 
-    def wait_for_change(self) -> None:
+    def wait_for_change(self, stop: threading.Event) -> None:
         try:
             if self._listener is None:
                 self._listener = self._connect()
@@ -136,7 +136,7 @@ class Postgres(Database):
                 time.sleep(0.005)
         except psycopg.Error:
             self._close_listener()
-            self._closed.wait(0.2)
+            stop.wait(0.2)
 
     def _close_listener(self) -> None:
         if self._listener:

@@ -135,8 +135,8 @@ class Sqlite(Database):
                 return True
         return False
 
-    def wait_for_change(self) -> None:
-        time.sleep(_POLL_SECONDS)
+    def wait_for_change(self, stop: threading.Event) -> None:
+        stop.wait(_POLL_SECONDS if self._path else None)
 
     def close(self) -> None:
         with self._writing:

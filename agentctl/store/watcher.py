@@ -22,7 +22,7 @@ class Watcher:
         self._owner = owner
         self._followed: dict[asyncio.Future[None], tuple[str, int]] = {}
         self._wanted = threading.Event()
-        self._is_closing = False
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="agentctl-watcher", daemon=True)
         self._thread.start()
 
@@ -47,17 +47,17 @@ class Watcher:
             del self._followed[grown]
 
     def close(self) -> None:
-        self._is_closing = True
+        self._closing.set()
         self._wanted.set()
         self._thread.join()
 
     def _work(self) -> None:
-        while not self._is_closing:
+        while not self._closing.is_set():
             self._wanted.clear()
-            if not (self._followed or self.expects_mail() or self._is_closing):
+            if not (self._followed or self.expects_mail() or self._closing.is_set()):
                 self._wanted.wait()
                 continue
-            self._database.wait_for_change()
+            self._database.wait_for_change(self._closing)
             # Those who wait meet a store's failure themselves, and a closed loop has no one waiting.
             with suppress(StoreError, RuntimeError):
                 self._look_at_logs(self._followed.copy())
