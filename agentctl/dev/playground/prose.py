@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+MAX_ELEMENTS = 5000  # of one list or table; more would stall the page, so its source is shown
+
 _LINE_END = re.compile(r"\r\n?|\n")
 _WEB_LINK = re.compile(r"https?://[^\s/]", re.IGNORECASE)
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);", re.IGNORECASE)
@@ -46,18 +48,22 @@ class Prose:
 
 
 def _parse(text: str, start: int) -> list[Section]:
-    markdown = _markdown()
     line_starts = [start, *(found.end() for found in _LINE_END.finditer(text, start))]
     groups: list[tuple[int, list[Token]]] = []
-    for token in markdown.parse(text[start:]):
+    for token in _markdown().parse(text[start:]):
         if token.level == 0 and token.map:
             groups.append((line_starts[token.map[0]] if groups else start, []))
         groups[-1][1].append(token)
     ends = [*(begin for begin, _ in groups[1:]), len(text)]
     return [
-        Section(begin, end, markdown.renderer.render(tokens, markdown.options, {}))
+        Section(begin, end, _render(tokens, text[begin:end]))
         for (begin, tokens), end in zip(groups, ends, strict=False)
     ]
+
+
+def _render(tokens: list[Token], source: str) -> str:
+    html: str = _markdown().renderer.render(tokens, _markdown().options, {})
+    return html if html.count("</") <= MAX_ELEMENTS else f"<pre><code>{escape(source)}</code></pre>"
 
 
 class _Markdown(MarkdownIt):

@@ -30,6 +30,7 @@ def status_view(status: DevStatus) -> JsonObject:
         "name": card.get("name"),
         "description": card.get("description"),
         "examples": list(dict.fromkeys(text for skill in card.get("skills", ()) for text in skill.get("examples", ()))),
+        "maxAttached": status.max_body * 3 // 4,  # files travel in base64
         "credential": credential_header(card),
     }
 

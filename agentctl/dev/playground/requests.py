@@ -1,5 +1,6 @@
 """JSON-RPC requests: those that the page sends, and recorded ones in either version or as a curl command."""
 
+import io
 import shlex
 from collections.abc import Sequence
 
@@ -20,7 +21,7 @@ _MAX_ARGUMENT = 30_000  # bytes; a system limits the arguments of a program, but
 class Attachment(Record):
     name: str
     type: str
-    content: bytes
+    size: int
 
 
 class Draft(Record):
@@ -35,9 +36,12 @@ class Draft(Record):
     cancel: bool = False
 
 
-def parts_of(draft: Draft) -> list[Part]:
-    files = [Part("file", raw=f.content, filename=f.name, media_type=f.type or None) for f in draft.files]
-    return [Part("text", draft.text), *files] if draft.text else files
+def read_draft(upload: bytes) -> tuple[Draft, list[Part]]:
+    """A line of JSON, and then the files' bytes one after another, which spares the page from encoding them."""
+    stream = io.BytesIO(upload)
+    draft = msgspec.json.decode(stream.readline(), type=Draft)
+    files = [Part("file", raw=stream.read(f.size), filename=f.name, media_type=f.type or None) for f in draft.files]
+    return draft, [Part("text", draft.text), *files] if draft.text else files
 
 
 def compose(draft: Draft, said: Message, card: JsonObject | None) -> tuple[JsonObject, bytes]:

@@ -1,6 +1,7 @@
 """The page's files and its API."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
@@ -109,13 +110,10 @@ class Routes:
         return stream
 
     async def _compose(self, request: Request) -> Response:
-        draft = msgspec.json.decode(await request.body(), type=requests.Draft)
-        if draft.repeat:
-            said = (await self._turn(*draft.repeat))[1].received.message
-        else:
-            said = Message("", "user", requests.parts_of(draft))
+        draft, parts = requests.read_draft(await request.body())
+        said = (await self._turn(*draft.repeat))[1].received.message if draft.repeat else Message("", "user", parts)
         envelope, body = requests.compose(draft, said, self._status.card)
-        return _json(envelope | {"body": body.decode()})
+        return Response(body, headers={"envelope": json.dumps(envelope)}, media_type="application/json")
 
     async def _locate(self, request: Request) -> Response:
         found = await self._store.read(conversations.last_to_use, _query(request).context or "")

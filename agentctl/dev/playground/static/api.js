@@ -18,7 +18,4 @@ async function ask(path, query, options) {
 export const getJson = async (path, query) => (await ask(path, query)).json();
 export const getText = async (path) => (await ask(path)).text();
 
-export async function postJson(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  return (await ask(path, {}, { method: "POST", headers, body: JSON.stringify(body) })).json();
-}
+export const post = (path, body) => ask(path, {}, { method: "POST", body });

@@ -17,7 +17,7 @@ function heading(iconName, title, subtitle, ...actions) {
 
 function image(src, alt) {
   const onerror = (event) => event.target.replaceWith(h("span.faint.missing", `${alt || "This image"} cannot be shown.`));
-  return h("img", { src, alt, referrerPolicy: "no-referrer", onerror });
+  return h("img", { loading: "lazy", referrerPolicy: "no-referrer", src, alt, onerror });
 }
 
 function markdown({ html }) {
@@ -80,7 +80,7 @@ function payment({ name }, turn) {
     event.preventDefault();
     const isWaiting = state.turns.some((other) => other.task === turn.task && other.isWaiting);
     if (!state.isSending && (await send({ text: code.value.trim(), task: isWaiting ? turn.task : null }))) {
-      fill(form, h("span.faint", "The code was sent."));
+      Object.assign(code, { value: "", placeholder: "The code was sent" });
     }
   };
   return h("div.card", heading("payment", "Payment request", name), form);

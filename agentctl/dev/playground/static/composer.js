@@ -30,7 +30,6 @@ async function submit() {
   // What was typed or attached in the meantime stays.
   if ($("text").value.startsWith(text)) $("text").value = $("text").value.slice(text.length);
   attach(files.filter((file) => !sent.includes(file)));
-  chosen = undefined;
   draw();
 }
 
@@ -69,7 +68,8 @@ function drawExamples({ examples }) {
 function drawRefusal(refusal) {
   if (!refusal) return fill($("refusal"));
   const answer = refusal.answer && h("details", h("summary", "The exact answer"), json(refusal.answer));
-  const box = notice("error", refusal.title, h("p.verbatim", refusal.reason), answer);
+  const reason = state.status?.problem ? refusal.reason.split("\n")[0] : refusal.reason; // its traceback is on top
+  const box = notice("error", refusal.title, h("p.verbatim", reason), answer);
   box.append(closeButton("Dismiss", () => set("refusal", null)));
   fill($("refusal"), box);
 }
@@ -81,7 +81,7 @@ function takeFiles(event, transfer) {
 }
 
 const instead = button("plus", "New task instead", () => replyTo(null));
-fill($("replying"), icon("reply"), h("span.gap", "Your reply goes to the waiting task"), instead);
+fill($("replying"), icon("reply"), h("span.gap", "Replying to this task"), instead);
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
@@ -110,6 +110,7 @@ on("cleared", () => {
   chosen = undefined;
   set("refusal", null);
 });
+on("sent", () => (chosen = undefined));
 on("reloaded", () => set("refusal", null));
 on("turns cleared status isSending", draw);
 on("status", drawExamples);

@@ -17,6 +17,7 @@ export function connect() {
   // A browser has six connections to a server, so a tab that no one sees gives its own back.
   if (document.hidden) return;
   let isFirst = true;
+  state.failure = null;
   source = new EventSource(address("events", { ...state.shown, listed }));
   source.onmessage = ({ data }) => {
     take(JSON.parse(data), isFirst);
@@ -54,8 +55,8 @@ function takeTurns(changes) {
 
 function forgetTurns() {
   turns.clear();
-  state.turns = [];
   set("selection", null);
+  state.turns = [];
   emit("cleared");
 }
 

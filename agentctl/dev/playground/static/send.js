@@ -1,9 +1,10 @@
 // Calling the agent at its real endpoint, as any client does. Python writes the request.
 
-import { getJson, postJson } from "./api.js";
+import { getJson, post } from "./api.js";
 import { $ } from "./dom.js";
 import { show } from "./feed.js";
-import { currentVersion, set, state } from "./state.js";
+import { size } from "./format.js";
+import { currentVersion, emit, set, state } from "./state.js";
 
 /** Says whether the agent took it. A refusal is never stored, so it is shown from the response. */
 export async function send(draft) {
@@ -11,15 +12,19 @@ export async function send(draft) {
   set("refusal", null);
   set("isSending", true);
   try {
-    const files = await Promise.all((draft.files ?? []).map(encode));
-    const request = await postJson("compose", { version: currentVersion(), context: shown?.context, ...draft, files });
-    const headers = { ...request.headers, ...credential() };
-    const answer = await firstDocument(await fetch("/", { method: "POST", headers, body: request.body }));
-    const { error } = JSON.parse(answer.replace(/^data: /, ""));
-    if (error) set("refusal", { title: `Refused with error ${error.code}`, reason: error.message, answer });
+    const composed = await post("compose", await upload({ version: currentVersion(), context: shown?.context, ...draft }));
+    const { headers, context } = JSON.parse(composed.headers.get("envelope"));
+    const request = { method: "POST", headers: { ...headers, ...credential() }, body: await composed.blob() };
+    const answer = await refusalIn(await fetch("/", request));
+    const { error } = JSON.parse(answer?.replace(/^data: /, "") ?? "{}");
+    if (error) {
+      set("refusal", { title: `Refused with error ${error.code}`, reason: error.message, answer });
+      return false;
+    }
+    emit("sent");
     // Only the store knows which caller a token stands for.
-    else if (!draft.task && shown === state.shown) show(await getJson("locate", { context: request.context }));
-    return !error;
+    if (!draft.task && shown === state.shown) show(await getJson("locate", { context }));
+    return true;
   } catch (error) {
     const reason = error instanceof TypeError ? "agentctl dev does not answer." : error.message;
     set("refusal", { title: "Not sent", reason });
@@ -44,27 +49,25 @@ function credential() {
   return { [name]: prefix + token };
 }
 
-function encode(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    const content = () => reader.result.split("base64,")[1] ?? "";
-    reader.onload = () => resolve({ name: file.name, type: file.type, content: content() });
-    reader.onerror = () => reject(new Error(`${file.name} cannot be read. Attach it again.`));
-    reader.readAsDataURL(file);
-  });
+async function upload({ files = [], ...draft }) {
+  const limit = state.status?.maxAttached;
+  if (files.reduce((sum, file) => sum + file.size, 0) > limit) {
+    throw new Error(`One message can carry ${size(limit)} of files. To send more, raise the max-body setting.`);
+  }
+  const read = (file) => file.arrayBuffer().catch(() => Promise.reject(new Error(`${file.name} cannot be read. Attach it again.`)));
+  const listed = files.map((file) => ({ name: file.name, type: file.type, size: file.size }));
+  const line = JSON.stringify({ ...draft, files: listed }, (_, value) => value?.toWellFormed?.() ?? value);
+  return new Blob([line, "\n", ...(await Promise.all(files.map(read)))]);
 }
 
-/** The rest of a stream comes from the store, as it does for every other client's traffic. */
-async function firstDocument(response) {
+/** The answer, if it is an error. Any other is left unread: it comes from the store, like every client's. */
+async function refusalIn(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let text = "";
-  while (true) {
-    const { value, done } = await reader.read();
-    if (done) return text.trim() || Promise.reject(new Error("The answer ended before it said anything."));
-    text = (text + value).replace(/^(:.*\n\n)+/, "");
-    if (value.includes("\n") && text.includes("\n\n")) {
-      reader.cancel();
-      return text.slice(0, text.indexOf("\n\n"));
-    }
+  for (let piece; !(piece = await reader.read()).done; ) {
+    text = (text + piece.value).replace(/^(\s|:.*\n)+/, ""); // what keeps a slow answer alive
+    if (/^(data: )?\{"id"/.test(text)) return reader.cancel();
   }
+  if (!text) throw new Error("The answer ended before it said anything.");
+  return text.trim();
 }

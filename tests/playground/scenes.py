@@ -1,0 +1,119 @@
+"""The agent of these tests. A message's first word names the scene to play, and the rest is its argument."""
+
+import asyncio
+import base64
+from pathlib import Path
+
+from agentctl import (
+    AgentArtifact,
+    AgentMessage,
+    ArtifactChunk,
+    InputRequired,
+    Metadata,
+    MiniApp,
+    Payment,
+    Server,
+    Tool,
+    UserMessage,
+)
+
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
+SCRIPT = "<script>window.ran = true</script><img src=x onerror='window.ran = true'>"
+
+server = Server()
+
+
+async def gate(name):
+    """Holds the scene until the test makes this file."""
+    while not Path(name).exists():
+        await asyncio.sleep(0.01)
+
+
+def saved(name, content):
+    Path("out").mkdir(exist_ok=True)
+    Path("out", name).write_bytes(content)
+    return Path("out", name)
+
+
+@server.quick_reply
+def ping(text: str):
+    return "pong" if text == "ping" else None
+
+
+@server.agent(name="Scenes", skills=[{"name": "Play", "description": "Plays a scene.", "examples": ["prose"]}])
+async def scenes(message: UserMessage):
+    """Plays whatever scene it is asked for."""
+    scene, _, argument = message.text.partition(" ")
+    match scene:
+        case "say":
+            yield argument
+        case "prose":
+            for token in ["# Ti", "tle\n\n", "one ", "**two", "** ", "one ", "caf\u00e9 \u2028\n\n", "- last"]:
+                yield token
+        case "mixed":
+            yield "Before "
+            yield Tool("calculator", result="42")
+            yield " after."
+            yield {"big": 2**53 + 1}
+            yield Metadata(step=1)
+            yield saved("dot.png", PIXEL)
+            yield AgentArtifact(["A *summary*."], name="summary")
+        case "grow":
+            yield ArtifactChunk(artifact_id="story", name="story", parts=["Once upon "])
+            yield "<artifact>late</artifact>"
+            await gate(argument)
+            yield ArtifactChunk(artifact_id="story", parts=["a time."], last_chunk=True)
+            yield AgentArtifact([{"type": "tool", "payload": {"tool": "slow", "result": "done"}}], artifact_id="late")
+        case "early":
+            yield AgentArtifact([{"type": "tool", "payload": {"tool": "first", "result": 1}}], artifact_id="early")
+            for token in ["Above <arti", "fact>early</artifact> below <artifact>lost</artifact>"]:
+                yield token
+        case "ask":
+            yield Tool("lookup", result="waiting", artifact_id="lookup")
+            reply = yield InputRequired("Which city?")
+            yield Tool("lookup", result="found", artifact_id="lookup")
+            yield f"Off to {reply.text}."
+        case "chat":
+            while True:
+                message = yield InputRequired(f"You said {message.text}.")
+        case "pay":
+            yield Payment("pi_123")
+            code = yield InputRequired("Enter the code.")
+            yield f"Paid with {code.text}."
+        case "files":
+            for file in message.files:
+                yield saved(file.name, file.bytes)
+        case "remote":
+            yield f"![chart]({argument}/chart.png)\n\n"
+            yield MiniApp("maps", url=f"{argument}/app")
+            from agentctl.types import FileWithUri
+
+            yield FileWithUri(uri=f"{argument}/photo.png", mime_type="image/png", name="photo.png")
+        case "markup":
+            from agentctl.types import FileWithUri
+
+            yield f"{SCRIPT} [a](javascript:window.ran=true) <javascript:window.ran=true> [b](/_agentctl/card)"
+            yield Tool(SCRIPT, result=SCRIPT)
+            yield Payment(SCRIPT)
+            yield AgentArtifact([{"type": "miniapp", "payload": {"id": SCRIPT, "url": "javascript:window.ran=true"}}])
+            yield AgentArtifact([SCRIPT], name=SCRIPT, description=SCRIPT)
+            yield AgentMessage(parts=[{SCRIPT: SCRIPT}, FileWithUri(uri="javascript:window.ran=true", name=SCRIPT)])
+            yield saved("page.html", SCRIPT.encode())
+            svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"><script>top.ran = true</script></svg>'
+            yield saved("drawing.svg", svg.encode())
+        case "tokens":
+            for number in range(int(argument)):
+                yield f"word{number}" + ("\n\n" if number % 40 == 39 else " ")
+        case "rows":
+            for number in range(int(argument)):
+                yield {"row": number}
+        case "large":
+            yield saved("large.bin", bytes(int(argument)))
+        case "hang":
+            yield "Thinking"
+            await asyncio.Event().wait()
+        case "raise":
+            yield "So far so good."
+            raise ValueError("the scene fell down")
