@@ -69,14 +69,14 @@ def _data(values: Sequence[str], allowed: Any = dict) -> Any:
         return {key: _json_or_text(value) for key, _, value in (pair.partition("=") for pair in values)}
     try:
         return msgspec.json.decode(" ".join(values), type=allowed)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read the value: {error}.", "Put the JSON in single quotes, whole.") from None
 
 
 def _json_or_text(value: str) -> object:
     try:
         return msgspec.json.decode(value)
-    except ValueError:
+    except (ValueError, RecursionError):
         return value
 
 

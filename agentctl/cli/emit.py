@@ -79,7 +79,7 @@ def emit(
 ) -> None:
     from agentctl.authoring.pins import PinnedStamps, read_request_id
     from agentctl.authoring.preview import Preview, json_in
-    from agentctl.cli.terminal import data_stream, warn, write_bytes
+    from agentctl.cli.terminal import data_stream, note, warn, write_bytes
 
     if pretty and output == "json":
         raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
@@ -104,6 +104,8 @@ def emit(
     else:
         frames = [frame for _, made in steps for frame in made]
         write_bytes(b"".join(json_in(frame) + b"\n" if output == "json" else frame.data for frame in frames))
+        if not frames:
+            note("That yield sends nothing.")
     gc.freeze()  # or Python spends a tenth of the run on its way out, collecting what the imports made
     if preview.error:
         fix = "`serve` tells clients only that it failed. TaskFailed(text) tells them why."

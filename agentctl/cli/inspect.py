@@ -29,7 +29,7 @@ _OPTIONS_OF: dict[Kind, set[str]] = {
     "a capture": {"partial", "save"},
     "a stored task": {"a2a_version", "save", "task_id", "store"},
 }
-_ADDRESS = re.compile(r"(?i)https?://|(\[[\da-f:]+\]|[\w.-]+):\d+(/|$)")
+_ADDRESS = re.compile(r"(?i)\w\w+://|(\[[\da-f:]+\]|[\w.-]+):\d+(/|$)")
 _CAPTURE_NAME = re.compile(r"(?i)\.(sse|json|jsonl|ndjson|txt|log)$")
 
 
@@ -46,7 +46,7 @@ def inspect(
     target: Annotated[
         str | None,
         Argument(
-            metavar="[TARGET]",
+            metavar="TARGET",
             help="A local agent, a URL, a capture, or - for stdin. Default: the project's agent, or the catalog.",
         ),
     ] = None,

@@ -66,7 +66,7 @@ def read_agent(
     try:
         errors = asyncio.run(asyncio.wait_for(conversation, timeout))
     except TimeoutError:
-        raise TimedOutError(f"The agent did not finish in {timeout:g} seconds.", "Raise --timeout.") from None
+        raise TimedOutError(f"The agent did not finish within {timeout:g} s.", "Raise --timeout.") from None
     if errors:
         raise _raised(errors[0])
 

@@ -149,7 +149,7 @@ def test_a_task_that_fails_on_purpose_is_only_a_warning(inspect):
 @pytest.mark.parametrize(
     ("arguments", "code", "complaint"),
     [
-        (["-m", "hang", "--timeout", "100ms"], 5, "did not finish in 0.1 seconds"),
+        (["-m", "hang", "--timeout", "100ms"], 5, "did not finish within 0.1 s"),
         (["--data", "{}"], 1, "takes only text"),
         (["--save", "agent.py"], 2, "would write frames over agent.py"),
         (["--last"], 1, "No task has been stored yet"),

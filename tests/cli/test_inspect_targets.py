@@ -61,7 +61,7 @@ def test_a_running_agents_bytes_are_shown_saved_and_stored_alike(dev, tmp_path, 
     saved = tmp_path / "saved.sse"
     done = remote(dev, "--reply", "Ada", "--save", saved, *flags, text=False)
     assert (done.returncode, text_in(results_in(done.stdout, spoken))) == (0, "Hello, Ada.")
-    assert len(re.findall(r"First frame after [\d.]+ m?s, .* Gaps: ", done.stderr)) == 2
+    assert len(re.findall(r"First frame after [\d.]+ m?s, .*\nGaps: ", done.stderr)) == 2
     assert saved.read_bytes() == done.stdout and TOKEN not in done.stdout.decode() + done.stderr
     assert stored(dev, "--last", text=False).stdout == done.stdout.replace(b": keep-alive\n\n", b"")
     assert agentctl("inspect", saved, "--check", "--strict").stdout == "✓ No problems in 7 frames\n"

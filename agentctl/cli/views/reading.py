@@ -18,8 +18,9 @@ from agentctl.cli.views.folding import Folder
 from agentctl.cli.views.frames import END_OF_YIELD, FrameView, Railed, Source, gist_of, headline, one_line
 from agentctl.cli.views.reply import draw_reply
 from agentctl.cli.views.report import Pace, Report, Seen, duration
+from agentctl.client.turn import Turn
 from agentctl.protocol.checks import Finding
-from agentctl.protocol.lifecycle import CLOSING
+from agentctl.protocol.lifecycle import CLOSING, TERMINAL
 from agentctl.protocol.model import JsonObject, Part, StatusUpdate, Task, closes_stream
 from agentctl.protocol.reply import Reply
 
@@ -35,10 +36,10 @@ class ReadingReport(Report):
         super().__init__(is_strict)
         self._console = out()
         self._is_ours = False
-        self._turns = 0
+        self._turn_count = 0
         self._place = ""  # of the yield whose rail is open
         self._folder = Folder()
-        self._reply: Reply | None = None
+        self._turn: Turn | None = None
         self._reply_bytes = 0
         self._since_counter = 0.0
         self._has_counter = False
@@ -48,21 +49,21 @@ class ReadingReport(Report):
         self._print(Text.assemble(one_line(name, "bold"), one_line(f"  {place}", "dim")))
 
     def begin_turn(self, said: list[Part] | None = None) -> None:
-        self._turns += 1
+        self._turn_count += 1
         self._folder, self._reply_bytes = Folder(), 0
-        self._reply = Reply() if self._turns <= _MAX_TURNS else None
-        if self._reply and said:
+        self._turn = Turn() if self._turn_count <= _MAX_TURNS else None
+        if self._turn and said:
             words = [one_line(part.text, "bold") if part.kind == "text" else gist_of([part]) for part in said]
             self._print(Text(), Text.assemble(("▸ ", "bold magenta"), Text(" + ").join(words)), Text())
-        elif self._reply:
-            self._print(Text(), *[Text(f"▸ Turn {self._turns}\n", "bold magenta")] * (self._turns > 1))
-        elif self._turns == _MAX_TURNS + 1:
+        elif self._turn:
+            self._print(Text(), *[Text(f"▸ Turn {self._turn_count}\n", "bold magenta")] * (self._turn_count > 1))
+        elif self._turn_count == _MAX_TURNS + 1:
             self._print(Text(), Text("⋮ From here on, only frames with findings are shown.", "dim"), Text())
 
     def frame(self, seen: Seen) -> None:
         super().frame(seen)
-        if self._reply:
-            self._join(self._reply, seen)
+        if self._turn:
+            self._join(self._turn, seen)
         elif not seen.findings:
             return
         room = self._folder.room_for(seen)
@@ -80,7 +81,7 @@ class ReadingReport(Report):
 
     def card(self, card: JsonObject) -> None:
         super().card(card)
-        if self._turns and self.cards <= _MAX_TURNS:  # a running agent's card is in the heading
+        if self._turn_count and self.cards <= _MAX_TURNS:  # a running agent's card is in the heading
             self._print(Text("     agent card", "bold"), Railed(Document(card, is_cut=True)))
 
     def found(self, findings: list[Finding]) -> None:
@@ -91,18 +92,13 @@ class ReadingReport(Report):
 
     def end_turn(self, pace: Pace | None = None) -> None:
         self._settle()
-        reply, self._reply = self._reply, None
+        turn, self._turn = self._turn, None
         if pace and pace.frames:
             self._print(Text(), Text(str(pace), "dim"))
-        if reply and (reply.notice or reply.blocks()):
-            body = [draw_reply(reply, limit=_REPLY_CHARACTERS)]
-            if self._reply_bytes > _REPLY_BYTES:
-                body.append(Text("… the rest is too long to show", "dim"))
-            state = Text(reply.state, STATE_STYLES.get(reply.state, "blue")) if reply.state in CLOSING else None
-            title = Text("What the user sees", "bold default")
-            panel = Panel(Group(*body), title=title, title_align="left", subtitle=state, subtitle_align="right")
-            panel.border_style = "bright_black"
-            self._print(Text(), Constrain(panel, _READABLE_WIDTH))
+        if turn:
+            turn.finish()
+            if turn.reply.notice or turn.reply.blocks():
+                self._show_reply(turn.reply)
 
     def _conclude(self, failure: str | None) -> None:
         self.end_turn()
@@ -110,13 +106,21 @@ class ReadingReport(Report):
             self._print(Text())
         self._show_findings([], failure, on_stdout=True)
 
-    def _join(self, reply: Reply, seen: Seen) -> None:
-        result = seen.result
-        if isinstance(result, Task) and result.status.state in CLOSING and not (reply.text or reply.artifacts):
-            reply.add_snapshot(result)  # a blocking send's answer
-        elif result and (self._reply_bytes <= _REPLY_BYTES or closes_stream(result)):
-            reply.add(result)
+    def _join(self, turn: Turn, seen: Seen) -> None:
+        has_room = self._reply_bytes <= _REPLY_BYTES or closes_stream(seen.result)
+        if seen.result and has_room and turn.reply.state not in TERMINAL:
+            turn.add(seen.result)
             self._reply_bytes += len(seen.json)
+
+    def _show_reply(self, reply: Reply) -> None:
+        body = [draw_reply(reply, limit=_REPLY_CHARACTERS)]
+        if self._reply_bytes > _REPLY_BYTES:
+            body.append(Text("… the rest is too long to show", "dim"))
+        state = Text(reply.state, STATE_STYLES.get(reply.state, "blue")) if reply.state in CLOSING else None
+        title = Text("What the user sees", "bold default")
+        panel = Panel(Group(*body), title=title, title_align="left", subtitle=state, subtitle_align="right")
+        panel.border_style = "bright_black"
+        self._print(Text(), Constrain(panel, _READABLE_WIDTH))
 
     def _settle(self) -> None:
         self._show_fold()

@@ -1,6 +1,6 @@
 """A turn as a user would see it: text, with cards in place of their placeholders, then data, files and artifacts."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from markdown_it import MarkdownIt
 from rich.console import Group, RenderableType
@@ -21,14 +21,15 @@ from agentctl.protocol.sensespace import Card
 # Without HTML, because Rich would drop the tags and what they enclose.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _MAX_MARKDOWN = 50_000  # characters; laying out more takes seconds
+_MAX_BLOCKS = 100  # where there is a limit
 _CARD_COLOURS = {"tool": "cyan", "miniapp": "magenta", "payment": "green"}
 
 
 def draw_reply(reply: Reply, markdown: bool = True, limit: int | None = None) -> RenderableType:
-    """Its blocks, then its question or why it failed. `limit` cuts each text, and long data, short."""
+    """Its blocks, then its question or why it failed. A `limit` on each text cuts all else short too."""
     blocks = [block for block in reply.blocks() if not isinstance(block, str) or block.strip()]
     notice = [draw_notice(reply)] if reply.notice or reply.state in WAITING else []
-    return Group(*(draw_block(block, markdown, limit) for block in blocks), *notice)
+    return Group(*map(Fitted, _blocks(blocks, markdown, limit)), *notice)
 
 
 def draw_notice(reply: Reply) -> RenderableType:
@@ -37,7 +38,7 @@ def draw_notice(reply: Reply) -> RenderableType:
     text = "\n".join(part.text for part in parts if part.kind == "text")
     label = {"input-required": "?", "auth-required": "sign in:"}.get(reply.state, f"{reply.state}:")
     headline = Text.assemble((f"{label} ", f"bold {style}"), safe(text or "The agent waits for a reply.", style))
-    return Fitted(Group(headline, *_parts((part for part in parts if part.kind != "text"), False, None)))
+    return Fitted(Group(headline, *_blocks([part for part in parts if part.kind != "text"], False, None)))
 
 
 def draw_block(block: Block, markdown: bool = True, limit: int | None = None) -> RenderableType:
@@ -54,7 +55,7 @@ def _block(block: Block, markdown: bool, limit: int | None) -> RenderableType:
             return safe(f"<artifact>{block.artifact_id}</artifact> (no such artifact)", "red")
         case Artifact():
             about = [safe(block.description, "dim")] if block.description else []
-            body = Group(*about, *_parts(block.parts, False, limit))
+            body = Group(*about, *_blocks(block.parts, False, limit))
             return _box("artifact", block.name or block.artifact_id, body, "blue")
         case Part(kind="text"):
             return _text(block.text, markdown, limit)
@@ -65,8 +66,10 @@ def _block(block: Block, markdown: bool, limit: int | None) -> RenderableType:
     return Text.assemble(("file ", "blue"), safe(block.filename or "(no name)", "bold"), details)
 
 
-def _parts(parts: Iterable[Part], markdown: bool, limit: int | None) -> list[RenderableType]:
-    return [_block(part, markdown, limit) for part in parts]
+def _blocks(blocks: Sequence[Block], markdown: bool, limit: int | None) -> list[RenderableType]:
+    shown = blocks[:_MAX_BLOCKS] if limit else blocks
+    rest = [Text(f"… {len(blocks) - len(shown):,} more parts", "dim")] if len(shown) < len(blocks) else []
+    return [*(_block(block, markdown, limit) for block in shown), *rest]
 
 
 def _text(text: str, markdown: bool, limit: int | None) -> RenderableType:

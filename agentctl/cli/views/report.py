@@ -51,7 +51,7 @@ class Pace:
         text = f"First frame after {duration(self.first_frame)}"
         if self.frames > 1:
             mean = (self.last_frame - self.first_frame) / (self.frames - 1)
-            text += f", last after {duration(self.last_frame)}. Gaps: {duration(mean)} on average"
+            text += f", last after {duration(self.last_frame)}.\nGaps: {duration(mean)} on average"
             text += f", {duration(self.longest_gap)} at most (before frame {self.longest_gap_before})"
         return f"{text}."
 
