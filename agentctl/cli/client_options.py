@@ -87,7 +87,7 @@ def connect(
     from agentctl.client.remote import RemoteAgent
 
     wanted: Any = version and str(version)
-    options = Credentials(header or (), bearer, api_key), _seconds(timeout), wanted
+    options = Credentials(header or (), bearer, api_key), read_timeout(timeout), wanted
     if address is not None:
         return RemoteAgent(address, *options)
     try:
@@ -109,7 +109,7 @@ def _dev_server() -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
 
 
-def _seconds(timeout: str | None) -> float | None:
+def read_timeout(timeout: str | None) -> float | None:
     if timeout is None:
         return None
     term = r"(\d*\.?\d+)(ms|s|m|h|$)"

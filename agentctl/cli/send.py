@@ -31,7 +31,7 @@ def send(
     a2a_version: options.A2AVersion = None,
 ) -> None:
     """Send a message to your dev server, or to any A2A agent, and show the reply."""
-    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_json, show_reply
+    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_ids, show_json, show_reply
     from agentctl.client.turn import Turn, user_message
     from agentctl.protocol.calls import Send
     from agentctl.protocol.model import Part
@@ -53,11 +53,15 @@ def send(
         turn = Turn()
         with (
             options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
-            footer(turn.reply, agent, remote.streams),
+            footer(turn.reply, agent, remote.streams, with_ids=not no_wait),
         ):
             answers = remote.send(call, wait=not no_wait)
             if output == "json":
                 show_json(turn, answers, stream)
+            elif no_wait:
+                *_, answer = answers
+                show_ids(answer.result)
+                show_reply(turn, [answer])
             else:
                 show_reply(turn, answers)
             keep_files(turn.reply, save_files)

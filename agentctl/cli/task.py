@@ -70,11 +70,11 @@ def get(
     a2a_version: options.A2AVersion = None,
 ) -> None:
     """Show a task: its state, its reply and its artifacts."""
-    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_json
+    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, print_json
     from agentctl.cli.views.tasks import show_task
     from agentctl.client.turn import Turn
 
-    turn = Turn()
+    turn = Turn(catches_up=True)
     length = history if output == "json" else None  # the text view reads the reply from the history
     with (
         errors_as_json(output == "json"),
@@ -84,7 +84,8 @@ def get(
         *_, answer = remote.until_rest(answer, length) if wait else [answer]
         with footer(turn.reply, agent, remote.streams, with_ids=False):
             if output == "json":
-                show_json(turn, [answer], is_stream=False)
+                print_json(answer.json)
+                turn.add(answer.result)
             else:
                 show_task(turn, answer, history)
             keep_files(turn.reply, save_files)
@@ -101,8 +102,7 @@ def cancel(
     a2a_version: options.A2AVersion = None,
 ) -> None:
     """Cancel a task, and show the state that it is then in."""
-    from agentctl.cli.views.chat_turn import errors_as_json, print_json
-    from agentctl.cli.views.tasks import show_ids
+    from agentctl.cli.views.chat_turn import errors_as_json, print_json, show_ids
 
     with (
         errors_as_json(output == "json"),
@@ -112,7 +112,7 @@ def cancel(
     if output == "json":
         print_json(answer.json)
     else:
-        show_ids(answer)
+        show_ids(answer.result)
 
 
 def subscribe(

@@ -40,8 +40,9 @@ class Flow:
             yield from () if is_notice else self._say(message.parts)
 
     def finish(self, reply: Reply) -> Iterator[Block | Heading]:
-        if self._held:
+        if self._held or self._unplaced:
             yield from self._turn_to(None)
+        if self._held:
             yield self._held
         yield from self._unplaced.values()
         for artifact in reply.artifacts if self._replaced else ():
@@ -65,7 +66,10 @@ class Flow:
         for index, piece in enumerate([*pieces, rest.removesuffix(self._held)]):
             if index % 2:
                 self._placed[piece] = piece in self._unplaced or piece in self._shown
-                yield from [self._unplaced.pop(piece)] if piece in self._unplaced else ()
+                if card := self._unplaced.pop(piece, None):
+                    self._shown.add(piece)
+                    yield from self._turn_to(None)
+                    yield card
             elif piece:
                 yield from self._turn_to(None)
                 yield piece
@@ -77,6 +81,7 @@ class Flow:
         if card := card_in(artifact):
             if name in self._placed:
                 self._shown.add(name)
+                yield from self._turn_to(None)
                 yield card
             else:
                 self._unplaced[name] = card

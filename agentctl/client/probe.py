@@ -8,11 +8,10 @@ from agentctl.client.failures import http_error, is_out_of_reach
 from agentctl.client.remote import RemoteAgent, UnreachableEndpointError
 from agentctl.client.saving import CaptureFile
 from agentctl.client.transport import Chunk, CutOffError, Response
-from agentctl.client.turn import Turn, user_message
+from agentctl.client.turn import user_message
 from agentctl.protocol import calls
 from agentctl.protocol.checks import CaptureChecker, Finding, Reading, check_card
 from agentctl.protocol.model import Part
-from agentctl.protocol.reply import Reply
 
 __all__ = ["Chunk", "Probe"]
 
@@ -20,7 +19,6 @@ __all__ = ["Chunk", "Probe"]
 class Probe:
     def __init__(self, agent: RemoteAgent, save: Path | None = None) -> None:
         self.agent = agent
-        self.reply = Reply()  # of the latest turn
         self._checker = CaptureChecker()
         self._file = CaptureFile(save) if save else None
 
@@ -38,10 +36,7 @@ class Probe:
         self, parts: list[Part], task_id: str | None = None, context_id: str | None = None
     ) -> Iterator[Chunk | Reading]:
         """Each chunk, then the frames that it completes. An agent that declares no streaming gets a plain send."""
-        agent, turn = self.agent, Turn()
-        if task_id and task_id == self.reply.task_id:
-            context_id = context_id or self.reply.context_id
-        self.reply = turn.reply
+        agent = self.agent
         agent.transport.restart_clock()
         try:
             asked, response = agent.open(calls.Send(user_message(parts, task_id, context_id), agent.streams))
@@ -52,11 +47,7 @@ class Probe:
         if is_out_of_reach(response.head.status):
             raise http_error(agent.transport, response, response.start(2**16))
         self._checker.expect(asked, response.head)
-        for item in self._read(response):
-            if isinstance(item, Reading) and item.result:
-                turn.add(item.result)
-            yield item
-        turn.finish()
+        yield from self._read(response)
 
     def _read(self, response: Response) -> Iterator[Chunk | Reading]:
         at = None

@@ -37,12 +37,19 @@ Call = calls.Send | calls.Get | calls.List | calls.Cancel | calls.Subscribe
 class Answer(NamedTuple):
     result: Result
     data: bytes  # the JSON that it came in
+    version: Version | None = None
 
     @property
     def json(self) -> Any:
         """The result as the agent wrote it."""
         document = parse(self.data)
         return document.get("result", document)
+
+    @property
+    def frame_json(self) -> Any:
+        """The same, but as a send gives it: 1.0 wraps a Task there, and not in the answer to a get."""
+        body = self.json
+        return {"task": body} if self.version == "1.0" and "status" in body else body
 
 
 class UnreachableEndpointError(UnreachableError):
@@ -221,7 +228,7 @@ class RemoteAgent:
                 problem = frame.faults[-1][1] if frame.faults else None
                 loss = f"Frame {number} of the answer is not valid A2A. {problem.cause if problem else ''}".strip()
             if frame.result:
-                yield Answer(frame.result, document.data)
+                yield Answer(frame.result, document.data, frame.version)
                 if stops_at_end and _ends_stream(frame.result, is_first):
                     break
                 is_first = False

@@ -5,7 +5,9 @@ from msgspec.structs import replace
 from agentctl.protocol.lifecycle import CLOSING, TERMINAL
 from agentctl.protocol.model import ArtifactUpdate, Message, Part, Result, StatusUpdate, Task, text_of
 from agentctl.protocol.reply import Reply
+from agentctl.protocol.sensespace import card_in
 from agentctl.protocol.stamps import random_id
+from agentctl.protocol.transcript import join_text
 
 
 def user_message(parts: list[Part], task_id: str | None = None, context_id: str | None = None) -> Message:
@@ -20,8 +22,6 @@ class Turn:
         self._catches_up = catches_up
         self._is_first = True
         self._held: Task | None = None
-        self._has_text = False
-        self._artifact_ids: set[str] = set()
 
     def add(self, result: Result) -> list[Result]:
         """Returns the news in `result`, as updates. Agents often repeat in their last frame what they streamed."""
@@ -41,10 +41,6 @@ class Turn:
     def _take(self, news: list[Result]) -> list[Result]:
         for update in news:
             self.reply.add(update)
-            if isinstance(update, ArtifactUpdate):
-                self._artifact_ids.add(update.artifact.artifact_id)
-            elif isinstance(update, StatusUpdate) and update.status.message:
-                self._has_text = True
         return news
 
     def _without_repeat(self, result: Result) -> Result:
@@ -60,12 +56,23 @@ class Turn:
         whole = Reply()
         whole.add_snapshot(task)
         ids = task.id, task.context_id
-        news: list[Result] = [
-            ArtifactUpdate(*ids, artifact, last_chunk=True if task.status.state in CLOSING else None)
-            for artifact in whole.artifacts
-            if artifact.artifact_id not in self._artifact_ids
+        known = {artifact.artifact_id: join_text(artifact.parts) for artifact in self.reply.artifacts}
+        fresh = [
+            artifact for artifact in whole.artifacts if known.get(artifact.artifact_id) != join_text(artifact.parts)
         ]
-        if not self._has_text:
-            said = Message("", "agent", whole.parts)
-            news.append(StatusUpdate(*ids, replace(task.status, state="working", message=said)))
-        return [*news, StatusUpdate(*ids, replace(task.status, message=whole.notice))]
+        said = Message("", "agent", self._unsaid(whole))
+        return [
+            *(
+                ArtifactUpdate(*ids, artifact) for artifact in fresh if card_in(artifact)
+            ),  # ready for their placeholders
+            StatusUpdate(*ids, replace(task.status, state="working", message=said)),
+            *(ArtifactUpdate(*ids, artifact) for artifact in fresh if not card_in(artifact)),
+            StatusUpdate(*ids, replace(task.status, message=whole.notice)),
+        ]
+
+    def _unsaid(self, whole: Reply) -> list[Part]:
+        said, text = self.reply.parts, self.reply.text
+        if not said:
+            return whole.parts
+        rest = "" if whole.text in text else whole.text.removeprefix(text)
+        return [Part("text", rest), *(part for part in whole.parts if part.kind != "text" and part not in said)]

@@ -8,6 +8,7 @@ from agentctl.errors import AgentctlError
 from agentctl.protocol.sse import Document, EventParser, is_field, is_json
 
 MAX_FRAME_BYTES = 64 * 2**20
+_SHORT_LINE = 2**16  # a line of JSON up to this long is tried whole, which is quicker than scanning it
 
 # An array's own punctuation is passed over, so its items are read one by one, like JSON Lines.
 _GAP = re.compile(rb"(?:[\s,\[\]]|\xef\xbb\xbf)*+")
@@ -116,18 +117,21 @@ class CaptureReader:
             is_between = not (self._events.size or self._head)
             if is_between:
                 at = _GAP.match(buffer, at).end()  # type: ignore[union-attr]
-            end = buffer.find(b"\n", max(at, searched))
+                if buffer.startswith(b"{", at):
+                    end = buffer.find(b"\n", at, at + _SHORT_LINE) if not at or buffer[at - 1] == _NEWLINE else -1
+                    if end > 0 and is_json(line := bytes(buffer[at:end]).rstrip(b", \t")):
+                        self._check_size(len(line))
+                        yield Document(line)
+                        at = end
+                    else:
+                        self._object = _ObjectScanner()
+                    continue
+            end = buffer.find(b"\n", at if at > searched else searched)
             self._check_size(end - at + self._events.size)
-            if is_between and buffer.startswith(b"{", at):
-                if end > 0 and is_json(line := bytes(buffer[at:end]).rstrip(b", \t")):
-                    yield Document(line)
-                    at = end
-                else:
-                    self._object = _ObjectScanner()
-            elif end < 0:
+            if end < 0:
                 self._searched = len(buffer) - at
                 break
-            elif is_between and buffer.startswith(b"data: {", at) and buffer.startswith(b"}\n\n", end - 1):
+            if is_between and buffer.startswith(b"data: {", at) and buffer.startswith(b"}\n\n", end - 1):
                 yield Document(bytes(buffer[at + 6 : end]), True)  # nearly every frame, so it takes the short way
                 at = end + 2
             else:

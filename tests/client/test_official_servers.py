@@ -43,9 +43,11 @@ def joined(answers, catches_up=False):
     return turn.reply
 
 
-def probe_turn(probe, text, task_id=None):
-    items = probe.turn([Part("text", text)], task_id)
-    return [finding for item in items if isinstance(item, Reading) for finding in item.findings]
+def probe_turn(probe, text, *ids):
+    """The findings, and the reply."""
+    readings = [item for item in probe.turn([Part("text", text)], *ids) if isinstance(item, Reading)]
+    findings = [finding for reading in readings for finding in reading.findings]
+    return findings, joined(reading for reading in readings if reading.result)
 
 
 def test_the_card_has_no_finding(agent):
@@ -54,19 +56,19 @@ def test_the_card_has_no_finding(agent):
 
 @pytest.mark.parametrize(("text", "state"), [("hello", "completed"), ("message", "completed"), ("fail", "failed")])
 def test_a_stream_has_no_finding(agent, text, state):
-    probe = Probe(agent)
-    assert probe_turn(probe, text) == []
-    assert probe.reply.state == state
+    findings, reply = probe_turn(Probe(agent), text)
+    assert (findings, reply.state) == ([], state)
 
 
 def test_two_turns_have_no_error_live_or_saved(agent, tmp_path):
     with Probe(agent, tmp_path / "turns.sse") as probe:
-        live = probe_turn(probe, "ask")
-        live += probe_turn(probe, "Oslo", probe.reply.task_id)
+        first, asked = probe_turn(probe, "ask")
+        second, answered = probe_turn(probe, "Oslo", asked.task_id, asked.context_id)
+    live = first + second
     checker = CaptureChecker()
     saved = [*checker.feed((tmp_path / "turns.sse").read_bytes()), *checker.close()]
 
-    assert probe.reply.text == "You said Oslo."
+    assert answered.text == "You said Oslo."
     assert [finding for finding in live if finding.severity == "error"] == []
     assert [finding for reading in saved for finding in reading.findings] == live
     assert saved[-1].turn == 2

@@ -15,6 +15,7 @@ from agentctl.client.saving import save_files
 from agentctl.client.transport import shown
 from agentctl.client.turn import Turn
 from agentctl.errors import AgentctlError
+from agentctl.printable import printable
 from agentctl.protocol.jsonrpc import Code
 from agentctl.protocol.lifecycle import CLOSING, WAITING
 from agentctl.protocol.model import Result
@@ -54,10 +55,10 @@ def show_json(turn: Turn, answers: Iterable[Answer], is_stream: bool) -> None:
     for last in answers:
         turn.add(last.result)
         if is_stream:
-            print_json(last.json, indent=None)
+            print_json(last.frame_json, indent=None)
     turn.finish()
     if last and not is_stream:
-        print_json(last.json)
+        print_json(last.frame_json)
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
@@ -94,6 +95,13 @@ def command(address: str | None, *words: str) -> str:
 def ids_of(reply: Reply) -> list[str]:
     fields = ("state", reply.task_id and reply.state), ("task", reply.task_id), ("context", reply.context_id)
     return [f"{label:8}{value}" for label, value in fields if value]
+
+
+def show_ids(result: Result) -> None:
+    """On stdout, for commands whose result they are."""
+    reply = Reply()
+    reply.add(result)
+    print(printable("\n".join(ids_of(reply))), file=data_stream(), flush=True)
 
 
 def next_step(reply: Reply, address: str | None, streams: bool) -> str | None:

@@ -13,6 +13,7 @@ from agentctl.protocol.reply import Block
 
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+    from rich.segment import Segment
 
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 _LONGEST_PREVIEW = 6_000  # characters of an unfinished block that are laid out afresh, many times a second
@@ -35,13 +36,8 @@ class PlainWriter:
                 self._write_line("")
             if block.name is not None:
                 self._write_line(f"artifact {block.name}", "blue")
-        elif isinstance(block, Part) and block.kind == "data" and type(self) is PlainWriter:
-            self.end_text()
-            self._write_line(json.dumps(block.data, ensure_ascii=False, indent=2))
         else:
-            from agentctl.cli.views.reply import draw_block
-
-            self.draw(draw_block(block), is_one_line=isinstance(block, Part) and block.kind == "file")
+            self._write_other(block)
         self._has_written = True
 
     def draw(self, drawing: "RenderableType", is_one_line: bool = False) -> None:
@@ -54,6 +50,18 @@ class PlainWriter:
 
     def close(self) -> None:
         self.end_text()
+
+    def _write_other(self, block: Block) -> None:
+        if isinstance(block, Part) and block.kind == "data":
+            self.end_text()
+            self._write_line(json.dumps(block.data, ensure_ascii=False, indent=2))
+        else:
+            self._draw_block(block)
+
+    def _draw_block(self, block: Block) -> None:
+        from agentctl.cli.views.reply import draw_block
+
+        self.draw(draw_block(block), is_one_line=isinstance(block, Part) and block.kind == "file")
 
     def _write_line(self, text: str, style: str = "") -> None:
         self._write_text(f"{text}\n")
@@ -85,12 +93,9 @@ class MarkdownWriter(PlainWriter):
         from rich.segment import Segment, SegmentLines
         from rich.spinner import Spinner
 
-        from agentctl.cli.views.reply import draw_block
-
         text = "\n".join([*self._lines, "".join(self._line)])
         if text.strip():
-            preview = draw_block(text[-_LONGEST_PREVIEW:], markdown=len(text) <= _LONGEST_PREVIEW)
-            lines = console.render_lines(preview, options.update(height=None), pad=False)
+            lines = _lay_out(text[-_LONGEST_PREVIEW:], markdown=len(text) <= _LONGEST_PREVIEW)
             yield SegmentLines(lines[-max(console.height - 2, 1) :], new_lines=True)
         frames = Spinner("line" if options.ascii_only else "dots").frames
         yield Segment(frames[int((time.monotonic() - self._started) * 10) % len(frames)], console.get_style("dim"))
@@ -105,6 +110,9 @@ class MarkdownWriter(PlainWriter):
             self.end_text()
         finally:
             self._live.stop()
+
+    def _write_other(self, block: Block) -> None:
+        self._draw_block(block)
 
     def _write_line(self, text: str, style: str = "") -> None:
         out().print(safe(text, style))
@@ -126,9 +134,18 @@ class MarkdownWriter(PlainWriter):
             self._fence = "" if self._fence else fence[1]
 
     def _print_block(self) -> bool:
-        from agentctl.cli.views.reply import draw_block
+        from rich.segment import SegmentLines
 
         text, self._lines = "\n".join(self._lines), []
         if text.strip():
-            out().print(draw_block(text))
+            out().print(SegmentLines(_lay_out(text), new_lines=True), end="")
         return bool(text.strip())
+
+
+def _lay_out(text: str, markdown: bool = True) -> "list[list[Segment]]":
+    """Without the blank lines that Rich puts around some blocks."""
+    from agentctl.cli.views.reply import draw_block
+
+    lines = out().render_lines(draw_block(text, markdown), pad=False)
+    filled = [index for index, line in enumerate(lines) if any(segment.text for segment in line)]
+    return lines[filled[0] : filled[-1] + 1] if filled else []

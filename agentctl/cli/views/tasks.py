@@ -7,11 +7,10 @@ from rich.table import Table
 
 from agentctl.cli.terminal import out, safe
 from agentctl.cli.views.canvas import STATE_STYLES, Fitted
-from agentctl.cli.views.chat_turn import ids_of, show_reply
+from agentctl.cli.views.chat_turn import show_ids, show_reply
 from agentctl.client.remote import Answer
 from agentctl.client.turn import Turn
 from agentctl.protocol.model import Message, Task, text_of
-from agentctl.protocol.reply import Reply
 from agentctl.protocol.shapes import EPOCH
 
 
@@ -48,14 +47,8 @@ def _gist(message: Message | None) -> str:
     return " ".join([text_of(parts), *(f"({part.filename or part.kind})" for part in parts if part.kind != "text")])
 
 
-def show_ids(answer: Answer) -> None:
-    reply = Reply()
-    reply.add(answer.result)
-    out().print(safe("\n".join(ids_of(reply))), soft_wrap=True)
-
-
 def show_task(turn: Turn, answer: Answer, history_length: int | None) -> None:
-    show_ids(answer)
+    show_ids(answer.result)
     out().print()
     if history_length and isinstance(answer.result, Task) and answer.result.history:
         out().print(_draw_history(answer.result.history[-history_length:]))

@@ -23,6 +23,7 @@ class SeenCard(NamedTuple):
 class CardLedger:
     def __init__(self) -> None:
         self.placed: set[str] = set()
+        self.inherited: set[str] = set()  # from a Task, whose history may have been cut short of their placeholders
         # These three hold the current turn alone.
         self.placeholders: dict[str, Place] = {}
         self.cards: dict[str, SeenCard] = {}
@@ -63,7 +64,7 @@ class CardLedger:
         if task.status.message and task.status.message not in (task.history or ())[-1:]:
             self.read_text(task.status.message.parts, place, "status.message.parts")
         for index, artifact in enumerate(task.artifacts or ()):
+            if artifact.artifact_id not in self.cards:
+                self.inherited.add(artifact.artifact_id)
             if is_outcome:
                 self.read_artifact(artifact, place, f"artifacts[{index}]")
-            if not (is_outcome and task.history):  # the placeholder may be in history that was left out
-                self.placed.add(artifact.artifact_id)

@@ -1,8 +1,9 @@
-"""The short way for the commonest frames: a flawless update that holds text alone.
+"""The short way for the commonest frames: a flawless update that holds only text and data.
 
 These shapes are strict and allow no other field, so whatever fits one has nothing for `wire.decode` to find.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -11,7 +12,7 @@ from msgspec import Meta, Struct
 
 from agentctl.protocol.checks.wire import Decoded
 from agentctl.protocol.codec import Version
-from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate
+from agentctl.protocol.model import Artifact, ArtifactUpdate, JsonObject, Message, Part, Status, StatusUpdate
 from agentctl.protocol.shapes import EPOCH, Name
 
 T = TypeVar("T")
@@ -22,26 +23,37 @@ class _Exact(Struct, rename="camel", forbid_unknown_fields=True, gc=False):
     pass
 
 
-class _Text(_Exact):
-    text: str
+class _Part(_Exact):
+    text: str | None = None
+    data: JsonObject | None = None
+
+    def model(self) -> Part:
+        if (self.text is None) == (self.data is None):
+            raise ValueError
+        return Part("data", data=self.data) if self.text is None else Part("text", self.text)
 
 
-class _Text03(_Text):
-    kind: Literal["text"]
+class _Part03(_Part, kw_only=True):
+    kind: Literal["text", "data"]
+
+    def __post_init__(self) -> None:
+        if (self.text is None) == (self.kind == "text"):
+            raise ValueError
 
 
 class _Message(_Exact):
     message_id: Name
     role: Literal["ROLE_AGENT"]
-    parts: tuple[_Text]
+    parts: Sequence[_Part]
     task_id: Name | None = None
     context_id: Name | None = None
+    metadata: JsonObject | None = None
 
 
 class _Message03(_Message, kw_only=True):
     kind: Literal["message"]
     role: Literal["agent"]  # type: ignore[assignment]
-    parts: tuple[_Text03]
+    parts: Sequence[_Part03]
 
 
 class _Status(_Exact):
@@ -59,28 +71,31 @@ class _Token(_Exact):
     task_id: Name
     context_id: Name
     status: _Status
+    metadata: JsonObject | None = None
 
     def model(self) -> StatusUpdate:
         time, sent = self.status.timestamp, self.status.message
-        message = Message(sent.message_id, "agent", [Part("text", sent.parts[0].text)], sent.task_id, sent.context_id)
+        parts = list(map(_Part.model, sent.parts))
+        message = Message(sent.message_id, "agent", parts, sent.task_id, sent.context_id, sent.metadata)
         status = Status("working", (time - EPOCH) // _MICROSECOND if time else None, message)
-        return StatusUpdate(self.task_id, self.context_id, status)
+        return StatusUpdate(self.task_id, self.context_id, status, self.metadata)
 
 
-class _Token03(_Token, tag_field="kind", tag="status-update"):
+class _Token03(_Token, tag_field="kind", tag="status-update", kw_only=True):
     status: _Status03
     final: bool
 
 
 class _Artifact(_Exact):
     artifact_id: Name
-    parts: tuple[_Text]
+    parts: Sequence[_Part]
     name: str | None = None
     description: str | None = None
+    metadata: JsonObject | None = None
 
 
 class _Artifact03(_Artifact):
-    parts: tuple[_Text03]
+    parts: Sequence[_Part03]
 
 
 class _Chunk(_Exact):
@@ -89,11 +104,13 @@ class _Chunk(_Exact):
     artifact: _Artifact
     append: bool = False
     last_chunk: bool | None = None
+    metadata: JsonObject | None = None
 
     def model(self) -> ArtifactUpdate:
         sent = self.artifact
-        artifact = Artifact(sent.artifact_id, [Part("text", sent.parts[0].text)], sent.name, sent.description)
-        return ArtifactUpdate(self.task_id, self.context_id, artifact, self.append, self.last_chunk)
+        parts = list(map(_Part.model, sent.parts))
+        artifact = Artifact(sent.artifact_id, parts, sent.name, sent.description, sent.metadata)
+        return ArtifactUpdate(self.task_id, self.context_id, artifact, self.append, self.last_chunk, self.metadata)
 
 
 class _Chunk03(_Chunk, tag_field="kind", tag="artifact-update"):

@@ -30,7 +30,8 @@ def card_without_placeholder(stream: Stream, end: End) -> Iterator[Problem]:
     ledger = stream.task.cards
     for name, card in ledger.cards.items():
         is_card = card.type in PAYLOAD_FIELDS and card.has_payload
-        if is_card and name not in ledger.placed and _said_everything(stream) and not stream.partial:
+        may_be_placed = name in ledger.placed or name in ledger.inherited
+        if is_card and not may_be_placed and _said_everything(stream) and not stream.partial:
             cause = f"No placeholder names the {card.type} card {quote(name)}, so SenseSpace does not show it."
             fix = f"Put {placeholder(name[:512])} in the text of a status update."
             yield Problem(cause, fix, key=name, place=card.place)

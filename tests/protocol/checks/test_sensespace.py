@@ -45,6 +45,7 @@ def test_a_card_may_be_updated_in_a_later_turn(f):
 def test_a_finished_task_is_checked_like_a_stream(f):
     assert found([f.task("completed", TAG)]) == [("placeholder-without-artifact", "error", 1)]
     assert found([f.task("completed", TAG, artifacts=[f.whole("x", TOOL)])]) == []
+    assert found([f.task("completed", artifacts=[f.whole("x", TOOL), f.whole("y", {"type": "event"})])]) == []
 
 
 def test_a_card_has_a_known_type(f):

@@ -194,15 +194,23 @@ def damaged(draw, documents):
 
 
 @settings(max_examples=400)
-@given(damaged([envelope(result) for f in (old, new) for result in (f.token("a"), f.artifact("a", "b", append=True))]))
+@given(
+    damaged(
+        [
+            envelope(result)
+            for f in (old, new)
+            for result in (f.token("a", {"b": 1}, metadata={"c": 2}), f.artifact("a", "b", append=True))
+        ]
+    )
+)
 def test_the_short_way_reads_only_what_the_long_way_finds_flawless(data):
     for version in ("0.3", "1.0"):
         if quick := decode_plain(data, version):
             assert decode(data, True, version) == quick._replace(faults=[])
 
 
-def test_tokens_and_text_chunks_take_the_short_way(f):
-    for result in (f.token("a"), f.artifact("a", "b", append=True)):
+def test_tokens_data_and_chunks_take_the_short_way(f):
+    for result in (f.token("a", {"b": 1}, metadata={"c": 2}), f.artifact("a", "b", append=True)):
         assert decode_plain(json.dumps(envelope(result)).encode(), f.version)
 
 

@@ -1,0 +1,84 @@
+import os
+import pty
+import re
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.peers import Frames, Stub, start_own
+from tests.support.processes import AGENTCTL, agentctl, environment
+
+f = Frames()
+
+
+@pytest.fixture(scope="module")
+def server(launch_for_module, tmp_path_factory):
+    return start_own(launch_for_module, tmp_path_factory.mktemp("agent"))
+
+
+class Terminal:
+    """`agentctl chat` on a pseudo-terminal."""
+
+    def __init__(self, url):
+        self._screen, device = pty.openpty()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
+        self.process = subprocess.Popen([*AGENTCTL, "chat", "-a", url], env=environment(TERM="xterm"), **streams)
+        self._unread = b""
+        os.close(device)
+
+    def expect(self, pattern):
+        while not (match := re.search(pattern.encode(), self._unread)):
+            self._unread += os.read(self._screen, 65536)
+        self._unread = self._unread[match.end() :]
+        return match
+
+    def type(self, prompt, keys):
+        self.expect(prompt)
+        os.write(self._screen, keys.encode())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._screen)
+
+
+def test_it_keeps_the_conversation_and_answers_on_the_task_that_asked(server):
+    done = agentctl("chat", "-a", server.url, stdin=b"\xef\xbb\xbfask\r\nOslo\r\n\r\ncount\r\n/new\r\ncount")
+    question, answer, before, after = done.stdout.splitlines()
+    assert (done.returncode, question, answer) == (0, "? Which city?", "You said Oslo.")
+    assert int(before.split()[0]) - int(after.split()[0]) == 4
+
+
+def test_ctrl_c_cancels_the_task_and_the_chat_goes_on(server):
+    with Terminal(server.url) as chat:
+        chat.type("you> ", "hang\n")
+        chat.expect("You said")
+        chat.process.send_signal(signal.SIGINT)
+        chat.expect("The task is canceled")
+        chat.type("you> ", "ask\n")
+        chat.type("answer> ", "Oslo\n")
+        chat.type("you> ", "/quit\n")
+        context_id = chat.expect(r"--context-id (\S+) ")[1].decode()
+        assert chat.process.wait() == 0
+    assert [task.state for task in server.client().list(contextId=context_id)["tasks"]] == ["completed", "canceled"]
+
+
+def test_markdown_is_drawn_before_the_stream_ends():
+    with Stub() as stub, Terminal(stub.url) as chat:
+        stub.stalls_after([f.task(), f.token("First.\n\nNow **bo"), f.token("ld** text")])
+        chat.type("you> ", "Hi\n")
+        assert chat.expect("\x1b\\[1mbold\x1b\\[0m text")
+
+
+def test_an_error_does_not_end_the_chat():
+    with Stub() as stub, Terminal(stub.url) as chat:
+        stub.answers(b"", 503)
+        chat.type("you> ", "Hi\n")
+        chat.expect("HTTP 503")
+        stub.streams([f.message("Back.")])
+        chat.type("you> ", "Hi\n")
+        assert chat.expect("Back.")

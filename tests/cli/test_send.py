@@ -1,0 +1,121 @@
+import json
+import shlex
+import signal
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.support.peers import Frames, Stub, card, start_own
+from tests.support.processes import AGENTCTL, agentctl
+
+f = Frames()
+
+
+@pytest.fixture(scope="module")
+def url(launch_for_module, tmp_path_factory):
+    return start_own(launch_for_module, tmp_path_factory.mktemp("agent")).url
+
+
+def test_with_no_agent_named_it_talks_to_the_projects_port(tmp_path):
+    with Stub() as stub:
+        stub.show(card(f"{stub.url}public-url"))
+        (tmp_path / "pyproject.toml").write_text(f"[tool.agentctl]\nport = {urlsplit(stub.url).port}\n")
+        done = agentctl("send", "2+2", "--stream", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "Hi.\n")
+    assert done.stderr.split() == ["state", "completed", "task", "t", "context", "c"]
+    assert (stub.requests[-1].path, stub.requests[-1].body["params"]["message"]["parts"][0]["text"]) == ("/", "2+2")
+
+
+def test_the_printed_command_answers_the_question(url):
+    asked = agentctl("send", "ask", "-a", url)
+    command = shlex.split(asked.stderr.partition("Answer with: ")[2])
+    answered = agentctl(*command[1:])
+    assert (asked.returncode, asked.stdout) == (0, "? Which city?\n")
+    assert answered.stdout == "You said your answer.\n"
+
+
+@pytest.mark.parametrize("flags", [["--stream"], ["--a2a-version", "0.3"]])
+def test_cards_and_artifacts_are_shown_and_nothing_is_saved(url, tmp_path, flags):
+    done = agentctl("send", "everything", "-a", url, *flags, cwd=tmp_path)
+    for expected in (
+        "hahaha...",
+        '"progress": 50',
+        "tool search",
+        "found",
+        "payment pi_1",
+        "artifact story",
+        "2 bytes",
+    ):
+        assert expected in done.stdout
+    assert "<artifact>" not in done.stdout and "--save-files" in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_files_are_saved_on_request_inside_the_folder(url, tmp_path):
+    agentctl("send", "file", "-a", url, "--save-files", "a/b", cwd=tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.bin")} == {tmp_path / "a/b/notes.bin": b"\x00\x01"}
+
+
+def test_files_and_data_arrive_exactly_and_json_is_the_agents_own(url, tmp_path):
+    (tmp_path / "é 1.png").write_bytes(b"\x89\r\n")
+    (tmp_path / "d.json").write_bytes(b'\xef\xbb\xbf{"n": 9007199254740993}\r\n')
+    attached = ["--file", "é 1.png", "--data", "d.json", "--data", "[1]", "--data", "-"]
+    done = agentctl("send", "parts", *attached, "-a", url, "-o", "json", cwd=tmp_path, stdin=b'{"a": 1}')
+    files, data = (part["data"] for part in json.loads(done.stdout)["task"]["status"]["message"]["parts"])
+    assert files == {"files": [["é 1.png", "image/png", "890d0a"]]}
+    assert data == {"data": [{"n": 9007199254740993}, [1], {"a": 1}]}
+
+
+def test_a_stream_in_json_is_a_line_for_each_frame(url):
+    done = agentctl("send", "-", "-a", url, "-o", "json", "--stream", stdin=b"Hi")
+    assert [[*json.loads(line)] for line in done.stdout.splitlines()] == [["task"], *[["statusUpdate"]] * 4]
+
+
+def test_a_failed_task_is_a_warning_and_not_an_error(url):
+    done = agentctl("send", "fail", "-a", url)
+    assert (done.returncode, "warning: The task failed." in done.stderr) == (0, True)
+
+
+def test_a_cut_stream_keeps_its_text_and_escapes_are_not_obeyed():
+    with Stub() as stub:
+        stub.streams([f.task(), f.token("\x1b[2J[bold]So far")], extra_length=9)
+        done = agentctl("send", "Hi", "-a", stub.url, "--stream")
+    assert (done.returncode, done.stdout) == (3, "\\x1b[2J[bold]So far\n")
+    assert f"agentctl task subscribe t -a {stub.url}" in done.stderr
+
+
+def test_a_refusal_in_json_is_an_error_object_without_the_token():
+    with Stub() as stub:
+        stub.answers({"error": "Bad token s3cret-token"}, 401)
+        done = agentctl("send", "Hi", "-a", stub.url, "-o", "json", env={"A2ACLI_BEARER": "s3cret-token"})
+    assert stub.requests[-1].headers["authorization"] == "Bearer s3cret-token"
+    assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (4, "A2ACLI_ERR_AUTH_FAILED")
+    assert "s3cret-token" not in done.stdout + done.stderr
+
+
+def test_a_slow_agent_times_out(url):
+    done = agentctl("send", "hang", "-a", url, "--timeout", "300ms")
+    assert (done.returncode, "Timed out after 0.3 s" in done.stderr) == (5, True)
+
+
+def test_ctrl_c_leaves_the_task_running_and_says_how_to_follow_it(url, launch, tmp_path):
+    sender = launch([*AGENTCTL, "send", "hang", "-a", url, "--stream"], tmp_path)
+    sender.wait_for_log("You said")
+    sender.process.send_signal(signal.SIGINT)
+    assert sender.process.wait() == 130
+    assert "task subscribe" in sender.log and "Traceback" not in sender.log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "nothing to send"),
+        (["--data", "{a: 1}"], "not valid JSON"),
+        (["--file", "missing.pdf"], "missing.pdf is not a file"),
+        (["Hi", "--timeout", "soon"], "not a length of time"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_sent(arguments, cause):
+    with Stub() as stub:
+        done = agentctl("send", *arguments, "-a", stub.url)
+    assert (done.returncode, cause in done.stderr, stub.requests) == (2, True, [])
