@@ -135,5 +135,7 @@ class Server:
             return
         from agentctl.http.production import serve
 
-        chosen = load_settings(self._target(), {"host": host, "port": port, **settings})
+        target = self._target()
+        target.project.export_dotenv()
+        chosen = load_settings(target, {"host": host, "port": port, **settings})
         serve(self.definition, chosen, self.authenticator(chosen))

@@ -48,7 +48,9 @@ def _on_loopback(end: tuple[str, int] | None) -> bool:
 def is_direct_local(scope: Scope, headers: Headers) -> bool:
     """Whether the caller is on this machine, with no tunnel or proxy between."""
     addressed_locally = is_loopback(_host_name(headers.get(b"host", b"")))
-    return _on_loopback(scope.get("client")) and addressed_locally and _PROXY_HEADERS.isdisjoint(headers)
+    # An nginx that is left to its defaults adds no header, but speaks HTTP/1.0.
+    is_proxied = not _PROXY_HEADERS.isdisjoint(headers) or scope.get("http_version") == "1.0"
+    return _on_loopback(scope.get("client")) and addressed_locally and not is_proxied
 
 
 def require_auth_if_exposed(settings: Settings, has_auth: bool) -> None:

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
@@ -19,6 +20,7 @@ from agentctl.errors import AgentctlError
 T = TypeVar("T")
 
 _BACKLOG = 2048
+_OPEN_FILES = 24_000
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -33,7 +35,19 @@ def listen(host: str, port: int) -> socket.socket:
         raise AgentctlError(f"Cannot listen on {host}:{port}: {reason}.", "Check --host and --port.") from None
     # Accepted sockets inherit this. asyncio's own loop would not set it, and frames would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    _allow_many_connections()
     return listener
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 256 or 1,024 open files would be met long before `max-running`."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if ceiling == resource.RLIM_INFINITY else min(_OPEN_FILES, ceiling)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, wanted), ceiling))
 
 
 def new_loop() -> asyncio.AbstractEventLoop:

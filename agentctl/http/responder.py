@@ -152,6 +152,6 @@ def requested_codec(scope: Scope, headers: Headers) -> Codec:
 
 
 async def refuse(scope: Scope, headers: Headers, receive: Receive, send: Send, error: RpcError) -> None:
-    """Answer a request whose id is not known."""
-    with Responder(receive, send, is_stream=False) as responder:
+    """Answer a request whose id and method are not known."""
+    with Responder(receive, send, is_stream=headers.get(b"accept") == b"text/event-stream") as responder:
         await responder.finish(dump_error(None, requested_codec(scope, headers).error(error)), error.http_status)

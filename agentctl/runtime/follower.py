@@ -9,7 +9,7 @@ from agentctl.runtime.livelog import LiveLog, Sink
 from agentctl.runtime.owner import Owner, stopping
 from agentctl.store import queries
 
-OWNER_CHECK_SECONDS = 0.5  # how often a quiet task's owner is checked for signs of life
+OWNER_CHECK_SECONDS = 0.5  # how soon a quiet task's owner is checked for signs of life
 
 
 def not_found(task_id: str) -> RpcError:
@@ -18,6 +18,7 @@ def not_found(task_id: str) -> RpcError:
 
 async def next_entries(owner: Owner, task_id: str, position: int) -> list[Entry]:
     """Committed entries from `position` on, as soon as there are any. None are left only of a task that has ended."""
+    patience = OWNER_CHECK_SECONDS
     while not (entries := await owner.store.read(queries.entries_from, task_id, position)):
         row = await owner.current_row(task_id)
         if row is None:
@@ -27,7 +28,8 @@ async def next_entries(owner: Owner, task_id: str, position: int) -> list[Entry]
                 break
             if owner.has_stopped:
                 raise stopping()
-            await owner.store.watcher.growth(task_id, position, OWNER_CHECK_SECONDS)
+            await owner.store.watcher.growth(task_id, position, patience)
+            patience = min(2 * patience, owner.settings.lease / 3)
     return entries
 
 

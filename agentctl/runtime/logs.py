@@ -4,8 +4,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from urllib.parse import unquote
@@ -24,13 +23,18 @@ _FACTS = ("task_id", "context_id", "state", "reference")
 
 
 class LoggingObserver(Observer):
-    @contextmanager
-    def running(self, task_id: str, context_id: str) -> Iterator[None]:
+    def running(self, task_id: str, context_id: str) -> AbstractContextManager[object]:
         _current_task.set(task_id)  # each task has a context of its own, so nothing needs resetting
-        yield
+        return super().running(task_id, context_id)
 
     def closed(self, task_id: str, context_id: str, state: State) -> None:
-        logger.info("Task %s", state, extra={"task_id": task_id, "context_id": context_id, "state": state})
+        facts = {"task_id": task_id, "context_id": context_id, "state": state}
+        match logging.root.handlers:
+            # Straight to our own handler, when it is the only one: making a LogRecord is a tenth of a short task.
+            case [_Handler() as ours] if not logger.handlers and logger.isEnabledFor(logging.INFO):
+                ours.write("info", logger.name, f"Task {state}", facts)
+            case _:
+                logger.info("Task %s", state, extra=facts)
 
 
 def production_observer() -> Observer:
@@ -59,24 +63,32 @@ class Redactor:
         return text
 
 
-class _Formatter(logging.Formatter):
+class _Handler(logging.Handler):
     def __init__(self, as_json: bool, redact: Redactor) -> None:
         super().__init__()
         self._as_json = as_json
         self._redact = redact
 
-    def format(self, record: logging.LogRecord) -> str:
-        message = self._redact(super().format(record))
-        facts = {name: str(value) for name in _FACTS if (value := getattr(record, name, None))}
-        if task_id := _current_task.get():
-            facts.setdefault("task_id", task_id)
-        time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
-        if not self._as_json:
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            facts = {name: str(value) for name in _FACTS if (value := getattr(record, name, None))}
+            if task_id := _current_task.get():
+                facts.setdefault("task_id", task_id)
+            message = self._redact(self.format(record)).encode(errors="replace").decode()
+            self.write(record.levelname.lower(), record.name, message, facts)
+        except Exception:
+            self.handleError(record)
+
+    def write(self, level: str, name: str, message: str, facts: dict[str, str]) -> None:
+        time = datetime.now(UTC)
+        if self._as_json:
+            line = msgspec.json.encode({"time": time, "level": level, "logger": name, "message": message, **facts})
+            text = line.decode()
+        else:
             subject = f" [{facts['task_id']}]" if "task_id" in facts else ""
-            return printable(f"{time.astimezone():%H:%M:%S} {level:<7}{subject} {message}")
-        message = message.encode(errors="replace").decode()
-        line = msgspec.json.encode({"time": time, "level": level, "logger": record.name, "message": message, **facts})
-        return line.decode()
+            text = printable(f"{time.astimezone():%H:%M:%S} {level:<7}{subject} {message}")
+        with suppress(OSError):  # a log that no one reads any more must not fail tasks
+            sys.stderr.write(text + "\n")
 
 
 def configure_logs(settings: Settings) -> None:
@@ -85,8 +97,7 @@ def configure_logs(settings: Settings) -> None:
     if logging.root.handlers:
         return
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(as_json, Redactor(settings)))
-    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
+    handler = _Handler(as_json, Redactor(settings))
+    logging.basicConfig(level=settings.log_level.upper(), format="%(message)s", handlers=[handler])
     for chatty in ("uvicorn", "httpx", "httpx2", "httpcore"):  # httpx would log URLs, with any secrets in them
         logging.getLogger(chatty).setLevel(max(logging.WARNING, logger.level))

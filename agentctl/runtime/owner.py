@@ -1,17 +1,15 @@
 """This process as an owner of tasks: those that it runs, and those that it finds without an owner."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
 from agentctl.authoring.agent import Agent
-from agentctl.authoring.context import Caller
 from agentctl.authoring.yields import Translator
 from agentctl.errors import StoreError
 from agentctl.protocol.jsonrpc import Code, RpcError
 from agentctl.protocol.lifecycle import CLOSING, WAITING, State
-from agentctl.protocol.log import Entry, Received
 from agentctl.protocol.model import StatusUpdate
 from agentctl.protocol.stamps import Stamps
 from agentctl.runtime.observer import Observer
@@ -63,8 +61,8 @@ class Owner:
             return
         raise RpcError(Code.INTERNAL_ERROR, f"The agent is at its limit of {limit}. Try again later.")
 
-    def start(self, row: TaskRow, received: Received, caller: Caller | None, recorded: Sequence[Entry] = ()) -> Run:
-        run = self.runs[row.id] = Run(self, row, received, caller, recorded)
+    def hold(self, run: Run) -> Run:
+        self.runs[run.task_id] = run
         self._keep(run.driver)
         self.store.watcher.wake()
         self.observer.load_changed(self.running, len(self._waiting))
@@ -195,6 +193,7 @@ class Owner:
         if self._jobs:
             await asyncio.wait(self._jobs, timeout=_CLEANUP_SECONDS)
         self.has_stopped = True
+        self.store.watcher.end_waits()
 
     async def _park(self, run: Run) -> None:
         with suppress(StoreError):  # the next process to see the task parks it then

@@ -60,12 +60,21 @@ def expiry_notice(settings: Settings) -> str:
 
 
 class Run:
-    """Starts at once. `recorded` is the log so far, when a task whose process is gone carries on here."""
+    """Starts at once. `recorded` is the log so far, when a task whose process is gone carries on here.
+
+    Without `has_past`, the conversation is known to be new.
+    """
 
     def __init__(
-        self, host: Host, row: TaskRow, received: Received, caller: Caller | None, recorded: Sequence[Entry] = ()
+        self,
+        host: Host,
+        row: TaskRow,
+        received: Received,
+        caller: Caller | None,
+        recorded: Sequence[Entry] = (),
+        has_past: bool = True,
     ) -> None:
-        self.task_id, self.context_id, self.caller = row.id, row.context_id, row.caller
+        self.task_id, self.context_id = row.id, row.context_id
         self.state: State = "working"  # ahead of what is committed
         self.turn = 1 + sum(isinstance(entry, Received) for entry in recorded)
         self.has_left = False
@@ -89,20 +98,21 @@ class Run:
         opened = self.log.commit((received, self._translator.status("working")))
         first = recorded[0] if recorded else received
         assert isinstance(first, Received)
-        self.driver = asyncio.create_task(self._live(first, opened))
+        self.driver = asyncio.create_task(self._live(first, opened, has_past))
 
     def _new_log(self, row: TaskRow) -> LiveLog:
         on_visible = partial(self._host.observer.entered, self.task_id, self.context_id) if self.is_traced else None
         return LiveLog(self._host.store, row, self._on_store_failure, on_visible)
 
-    async def _live(self, first: Received, opened: asyncio.Future[None]) -> None:
+    async def _live(self, first: Received, opened: asyncio.Future[None], has_past: bool) -> None:
         artifact_id_source.set(self._translator.new_artifact_id)
         try:
             await opened
             await self._give_way()
             with self._host.observer.running(self.task_id, self.context_id):
                 if self._context:
-                    self._earlier = await conversation.earlier_tasks(self._host.store, self.log.row)
+                    if has_past:
+                        self._earlier = await conversation.earlier_tasks(self._host.store, self.log.row)
                     conversation.bring_up_to(self._context, first, self._earlier, [])
                 await drive(partial(self._function.call, first.message, self._context), self._function.is_async, self)
             if self._replay:

@@ -24,6 +24,7 @@ from agentctl.runtime.follower import OWNER_CHECK_SECONDS, Follower, not_found
 from agentctl.runtime.intake import check_parts
 from agentctl.runtime.livelog import LiveLog
 from agentctl.runtime.owner import Owner
+from agentctl.runtime.run import Run
 from agentctl.store import mailbox, queries
 from agentctl.store.journal import TakenOverError
 from agentctl.store.records import PARKED, Mail, TaskRow
@@ -123,6 +124,7 @@ class Runtime:
         agent = self.owner.agent
         check_parts(message, agent.function.text_only, agent.profile.input_modes)
         self.owner.admit()
+        has_past = message.context_id is not None
         message.context_id = message.context_id or self._stamps.context_id()
         now = received.timestamp
         flags = int(agent.resumable), int(agent.function.text_only)
@@ -132,7 +134,7 @@ class Runtime:
                 return answer
             self.owner.admit()
         message.task_id = row.id
-        log = self.owner.start(row, received, requester.caller).log
+        log = self.owner.hold(Run(self.owner, row, received, requester.caller, has_past=has_past)).log
         await log.read(0)
         return self._turn(row, [received], received, log)
 
@@ -143,7 +145,7 @@ class Runtime:
     async def outcome(self, follower: Follower, history_length: int | None, requester: Requester) -> Task:
         """The Task once its turn has closed, for a client that does not stream."""
         while not follower.is_done:
-            await follower.next()
+            await follower.next(sink=lambda events: True)
         task = follower.task
         if follower.log is None:
             return await self.get(calls.Get(task.id, history_length), requester)
@@ -194,7 +196,7 @@ class Runtime:
                     is_taken = run.accept(received, turn)
                 else:
                     self.owner.admit()
-                    run, is_taken = self.owner.start(row, received, requester.caller, entries), True
+                    run, is_taken = self.owner.hold(Run(self.owner, row, received, requester.caller, entries)), True
                 log = run.log
                 with suppress(TakenOverError):
                     stored = await log.read(len(entries))

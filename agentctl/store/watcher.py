@@ -11,6 +11,8 @@ from agentctl.store.database import Database
 from agentctl.store.journal import settle
 from agentctl.store.records import Mail
 
+_REST_PER_FOLLOWER = 20e-6  # seconds; keeps looking to a fraction of the time, however many there are
+
 
 class Watcher:
     """One thread looks for everyone, and sleeps while there is nothing to look for."""
@@ -46,6 +48,10 @@ class Watcher:
             timer.cancel()
             del self._followed[grown]
 
+    def end_waits(self) -> None:
+        for grown in self._followed:
+            settle(grown)
+
     def close(self) -> None:
         self._closing.set()
         self._wanted.set()
@@ -60,8 +66,9 @@ class Watcher:
             self._database.wait_for_change(self._closing)
             # Those who wait meet a store's failure themselves, and a closed loop has no one waiting.
             with suppress(StoreError, RuntimeError):
-                self._look_at_logs(self._followed.copy())
                 self._look_at_mail()
+                self._look_at_logs(self._followed.copy())
+            self._closing.wait(len(self._followed) * _REST_PER_FOLLOWER)
 
     def _look_at_logs(self, followed: dict[asyncio.Future[None], tuple[str, int]]) -> None:
         if followed:

@@ -106,6 +106,10 @@ def test_an_error_to_a_stream_call_is_one_frame_with_status_200(client):
     assert response.text.count("\n") == 2
 
 
+def test_a_stream_call_that_cannot_be_parsed_gets_its_error_as_a_frame_too(client):
+    assert post(client, b"{", accept="text/event-stream").text.startswith('data: {"error":{"code":-32700')
+
+
 def test_the_version_comes_from_the_header_or_the_query(shared_lab):
     new = shared_lab.client("1.0")
     request = new.request("send", new.message())

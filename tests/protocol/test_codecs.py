@@ -4,7 +4,8 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentctl.protocol.frames import Framer
+from agentctl.protocol.frames import Framer, as_frame
+from agentctl.protocol.jsonrpc import dump_result
 from agentctl.protocol.lifecycle import STATES
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Task, Token
 from agentctl.protocol.values import nests_past
@@ -64,6 +65,12 @@ def test_any_result_is_one_line_that_the_sdk_parses_and_that_reads_back_the_same
 def test_a_token_is_written_exactly_as_the_status_update_that_it_stands_for(codec, request_id, task, context, token):
     framer = Framer(codec, request_id, task, context)
     assert framer.encode(token) == framer.encode(token.as_update(task, context))
+
+
+@given(codecs, names, names, st.sampled_from(STATES), times)
+def test_a_bare_state_is_written_exactly_as_the_codec_writes_it(codec, task, context, state, time):
+    update = StatusUpdate(task, context, Status(state, time))
+    assert Framer(codec, "%b", task, context).encode(update) == as_frame(dump_result("%b", codec.result(update)))
 
 
 def test_each_version_writes_time_in_its_own_way():

@@ -76,6 +76,17 @@ def test_after_kill_9_finished_tasks_are_whole_and_unfinished_ones_fail_with_the
     assert client.send("history", contextId=finished["contextId"]).parts[0]["data"]["history"][0][1] == "tokens 1000"
 
 
+def test_sigterm_tells_those_who_follow_another_process_task_to_come_back(replica):
+    owner, stopping = replica(), replica()
+    task_id, client = owner.client().send("ask")["id"], stopping.client()
+    with client.open("subscribe", {"id": task_id}) as results:
+        next(results)
+        stopping.process.terminate()
+        with refused(-32603, "stopping"):
+            next(results)
+    assert owner.client().get(task_id).state == "input-required"
+
+
 def test_a_resumable_task_carries_on_without_repeating_frames_or_side_effects(replica):
     first, second, third = replica(**RESUMABLE), replica(**RESUMABLE), replica(**RESUMABLE)
     opening = first.client().stream("pay once")
