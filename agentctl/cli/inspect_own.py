@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentctl import faults
 from agentctl.authoring.preview import json_in
-from agentctl.cli.inspect_script import Script, Outcome
+from agentctl.cli.inspect_script import Outcome, Script
 from agentctl.cli.views.report import Report, Seen
 from agentctl.errors import AgentctlError, AuthorError, TimedOutError, UsageError
 from agentctl.project import Target
@@ -19,7 +18,7 @@ from agentctl.protocol.model import Part, StatusUpdate, closes_stream
 from agentctl.protocol.stamps import StableStamps, Stamps
 from agentctl.protocol.turns import recorded_turns
 from agentctl.protocol.versions import CODECS
-from agentctl.settings import Settings, is_file_store
+from agentctl.settings import Settings
 
 if TYPE_CHECKING:
     from agentctl.authoring.agent import Agent
@@ -128,12 +127,9 @@ def _load(settings: Settings, task_id: str | None) -> tuple["TaskRow", list[Entr
     from agentctl.store import queries
     from agentctl.store.store import open_database
 
-    nothing = AgentctlError("No task has been stored yet.", "Run `agentctl dev`, and send it a message.")
     if settings.store == "memory":
         raise AgentctlError("The store is `memory`, which only its own server can read.", "Give `dev` a --store file.")
-    if is_file_store(settings.store) and not Path(settings.store).is_file():
-        raise AgentctlError(f"No task has been stored yet: there is no {settings.store}.", nothing.fix)
-    with closing(open_database(settings)) as database, database.session() as session:
+    with closing(open_database(settings, may_create=False)) as database, database.session() as session:
         if task_id is None:
             rows = queries.newest(session, 1)
         elif exact := queries.row(session, task_id):
@@ -145,5 +141,5 @@ def _load(settings: Settings, task_id: str | None) -> tuple["TaskRow", list[Entr
         if not rows and task_id is not None:
             raise AgentctlError(f"The store has no task {task_id!r}.", "--last shows the newest one.")
         if not rows:
-            raise nothing
+            raise database.nothing_stored()
         return rows[0], queries.logs(session, rows)[rows[0].id]

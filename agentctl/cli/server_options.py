@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 TargetArgument = Annotated[
     str | None,
-    Argument(metavar="[TARGET]", help="agent.py, package.module:server or a folder. Default: the project's agent."),
+    Argument(metavar="TARGET", help="agent.py, package.module:server or a folder. Default: the project's agent."),
 ]
 Host = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[str | None, Option(metavar="NUMBER", help="The port. 0 picks a free one.", show_default="8000")]

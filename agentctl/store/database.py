@@ -77,6 +77,9 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def nothing_stored(self) -> StoreError:
+        return StoreError(f"No task has been stored yet in {self.name}.", "Run `agentctl dev`, and send it a message.")
+
     def check_format(self, session: Session) -> None:
         rows = session.execute("SELECT version FROM agentctl_format").fetchall()
         if rows and rows[0][0] > FORMAT_VERSION:

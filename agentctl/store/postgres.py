@@ -35,7 +35,7 @@ class Postgres(Database):
     row_lock = " ORDER BY id FOR UPDATE"
     announces = True
 
-    def __init__(self, url: str, lease: float) -> None:
+    def __init__(self, url: str, lease: float, may_create: bool) -> None:
         try:
             details = conninfo_to_dict(url)
         except psycopg.Error:  # its message would repeat the password
@@ -56,6 +56,8 @@ class Postgres(Database):
             session.execute("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
             listed = "SELECT 1 FROM pg_tables WHERE tablename = 'agentctl_format' AND schemaname = current_schema()"
             if not session.execute(listed).fetchall():
+                if not may_create:
+                    raise self.nothing_stored()
                 create_schema(session, blob="BYTEA")
                 columns = "id TEXT PRIMARY KEY, renewed TIMESTAMPTZ NOT NULL, lease INTERVAL NOT NULL"
                 session.execute(f"CREATE TABLE agentctl_owners ({columns})")

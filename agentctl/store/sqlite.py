@@ -32,31 +32,37 @@ _EXPLANATIONS = {
 
 
 def _connect(target: str | Path, timeout: float = _BUSY_SECONDS) -> sqlite3.Connection:
-    return sqlite3.connect(target, timeout, isolation_level=None, check_same_thread=False, cached_statements=256)
+    return sqlite3.connect(
+        target, timeout=timeout, isolation_level=None, check_same_thread=False, cached_statements=256
+    )
 
 
 class Sqlite(Database):
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, may_create: bool) -> None:
         self.name = str(path or "memory")
         self._path = path
         self._writing = threading.Lock()
         self._readers: list[sqlite3.Connection] = []
         self._presence: tuple[sqlite3.Connection, Path] | None = None
         with self._explained():
-            if path:
+            if path and not (may_create or path.is_file()):
+                raise self.nothing_stored()
+            if path and may_create:
                 _create_privately(path)
             self._writer = _connect(path or ":memory:")
             try:
-                self._prepare()
+                self._prepare(may_create)
             except BaseException:
                 self._writer.close()
                 raise
 
-    def _prepare(self) -> None:
+    def _prepare(self, may_create: bool) -> None:
         def has_schema() -> bool:
             return bool(self._writer.execute("SELECT 1 FROM sqlite_master WHERE name = 'agentctl_format'").fetchall())
 
         if not has_schema():
+            if not may_create:
+                raise self.nothing_stored()
             with self.session(write=True) as session:
                 if not has_schema():  # another process may have got there first
                     create_schema(session, blob="BLOB", clustered=" WITHOUT ROWID")

@@ -26,12 +26,12 @@ T = TypeVar("T")
 _SNAPSHOT_FROM = 32  # entries; a shorter log folds as fast as its snapshot loads
 
 
-def open_database(settings: Settings) -> Database:
+def open_database(settings: Settings, may_create: bool = True) -> Database:
     location = settings.store
     if location == "memory" or is_file_store(location):
         from agentctl.store.sqlite import Sqlite
 
-        return Sqlite(None if location == "memory" else Path(location))
+        return Sqlite(None if location == "memory" else Path(location), may_create)
     if not location.startswith(("postgresql://", "postgres://")):
         cause = f"There is no store of the kind {location.partition('://')[0]}://."
         raise StoreError(cause, "Give a file's path, memory, or a postgresql:// URL.")
@@ -39,7 +39,7 @@ def open_database(settings: Settings) -> Database:
         from agentctl.store.postgres import Postgres
     except ImportError:
         raise StoreError("PostgreSQL needs its driver.", 'Install it: pip install "psycopg[binary]"') from None
-    return Postgres(location, settings.lease)
+    return Postgres(location, settings.lease, may_create)
 
 
 class Store:

@@ -13,7 +13,7 @@ from agentctl.settings import Settings
 from agentctl.store import mailbox, queries
 from agentctl.store.journal import TakenOverError
 from agentctl.store.records import Mail, TaskRow
-from agentctl.store.store import Store
+from agentctl.store.store import Store, open_database
 
 pytestmark = pytest.mark.asyncio
 
@@ -111,6 +111,12 @@ async def test_pages_and_totals_agree_with_the_rows_through_ties_and_deletions(s
     while await store.write(queries.delete_finished_before, store.database.row_lock, 30):
         pass
     await check([row for row in rows if row.owner or row.updated >= 30])
+
+
+async def test_a_reader_makes_no_store_where_there_is_none(store_location):
+    for _ in range(2):
+        with pytest.raises(StoreError, match="No task has been stored yet"):
+            open_database(Settings(store=store_location), may_create=False)
 
 
 async def test_a_newer_format_is_refused(stores, store_location):
