@@ -44,6 +44,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     load_timeout: Seconds = 30
 
 
+_KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text", "array": "a list"}
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 
 
@@ -89,7 +90,10 @@ def _convert(name: str, value: object, label: str) -> object:
         if name == "cors":
             return tuple(origin if origin == "*" else origin_of(_web_address(origin)) for origin in converted)
     except ValueError as error:
-        raise UsageError(f"{label} is not valid: {error}.") from None
+        problem = re.sub(
+            r"`(\w+).*?`", lambda kind: _KINDS.get(kind[1], kind[0]), str(error).removesuffix(", got `str`")
+        )
+        raise UsageError(f"{label} is not valid: {problem}.") from None
     return converted
 
 

@@ -73,7 +73,7 @@ def test_a_flag_beats_a_variable_which_beats_dotenv_which_beats_pyproject(tmp_pa
     [
         ({"pyproject.toml": "[tool.agentctl]\nprot = 1"}, "no setting prot in [tool.agentctl]"),
         ({"pyproject.toml": "[tool.agentctl"}, "not valid TOML"),
-        ({".env": "AGENTCTL_PORT=eighty"}, "AGENTCTL_PORT in .env is not valid"),
+        ({".env": "AGENTCTL_PORT=eighty"}, "AGENTCTL_PORT in .env is not valid: Expected a whole number."),
         ({".env": "AGENTCTL_PUBLIC_URL=agent.example"}, "https://"),
         ({".env": "AGENTCTL_PUBLIC_URL=http://0.0.0.0:8000"}, "no client can reach"),
         ({".env": "A=é".encode("utf-16")}, ".env is not UTF-8"),

@@ -113,9 +113,12 @@ def read_stored(settings: Settings, task_id: str | None, version: Version | None
         if row.state == "message" and isinstance(last, StatusUpdate) and last.status.message:  # a quick reply
             frames = [Framer(CODECS[spoken], received.request_id, "", "").frame(last.status.message)]
         feed.begin(received.message.parts, spoken)
-        for frame in frames:
+        end = next((number for number, frame in enumerate(frames, 1) if closes_stream(frame.result)), len(frames))
+        for frame in frames[:end]:
             feed.add(frame)
         feed.end(is_whole=closes_stream(last))
+        for frame in frames[end:]:  # a waiting task that was canceled or expired, with no stream to say so
+            feed.outcome.add(frame.result)
         if not closes_stream(last):
             report.remark("The task has not finished. These are its frames so far.")
         elif isinstance(last, StatusUpdate) and last.traceback:

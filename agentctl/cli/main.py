@@ -3,9 +3,10 @@
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from agentctl import __version__
 from agentctl.cli.command import Command
@@ -13,6 +14,11 @@ from agentctl.errors import AgentctlError
 
 # Each is a module here with `register(app, arguments)`, and imports what it works with only when it runs.
 COMMANDS = ("new", "dev", "emit", "inspect", "send", "chat", "task", "serve")
+
+
+class _InOrderOfUse(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=COMMANDS.index)
 
 
 def _show_version(wanted: bool | None) -> None:
@@ -34,6 +40,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
     called = arguments[:1] if arguments and arguments[0] in COMMANDS else None
     app = typer.Typer(
         name="agentctl",
+        cls=_InOrderOfUse,
         no_args_is_help=True,
         add_completion=not called,
         pretty_exceptions_enable=False,

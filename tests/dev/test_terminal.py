@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import agentctl, eventually
 from tests.support.wire import read_until
 
 TALKER = """
@@ -56,10 +56,11 @@ def test_the_log_has_the_banner_and_each_yield_in_order_with_the_agents_prints(d
 def test_pausing_and_canceling_raise_no_false_finding(dev, project):
     server = dev()
     client = server.client()
-    client.cancel(client.send("ask")["id"])
+    canceled = client.cancel(client.send("ask")["id"])["id"]
     client.send("yes", taskId=client.send("ask")["id"])
     server.wait_for_log("(?s)canceled in.*completed in")
     assert not re.search("error|warning", server.log)
+    assert agentctl("inspect", "--task-id", canceled, "--strict", cwd=project.folder).returncode == 0
 
 
 def test_frames_puts_the_exact_bytes_and_nothing_else_on_stdout(dev, project, tmp_path):
