@@ -126,6 +126,7 @@ def test_frames_that_no_client_got_say_so(ui, dev):
     expect(ui.find("#detail")).to_contain_text("The client did not stream")
     ui.select(6)
     expect(ui.find("#detail")).to_contain_text("after the stream had closed")
+    expect(ui.find("#next-finding")).to_be_hidden()
 
 
 @pytest.mark.parametrize("repeats", [1, 10_000], ids=["short", "longer than an argument may be"])

@@ -17,6 +17,18 @@ def test_20000_tokens_are_all_there_and_only_the_lines_in_sight_exist(ui):
     expect(ui.find(".is-selected")).to_be_in_viewport()
 
 
+def test_the_conversation_follows_a_stream_only_while_the_user_is_at_its_end(ui, dev):
+    end, start = ui.say("tokens 2000").locator("footer"), ui.find(".asked").first
+    expect(end).to_be_in_viewport()
+    ui.find("#transcript").hover()
+    ui.page.mouse.wheel(0, -100_000)
+    expect(start).to_be_in_viewport()
+    context_id = ui.page.url.partition("context=")[2]
+    ui.next_turn(lambda: dev.client().send("tokens 2000", contextId=context_id))
+    expect(start).to_be_in_viewport()
+    expect(ui.say("tokens 2000").locator("footer")).to_be_in_viewport()
+
+
 def test_thousands_of_blocks_are_drawn_as_they_are_scrolled_to(ui, dev):
     dev.client().send("rows 3000")
     expect(ui.find(".json").last).to_contain_text("2999")

@@ -25,7 +25,8 @@ export class BlockList {
     const needed = Math.ceil(blocks.length / GROUP);
     while (groups.length > needed) this.element.lastChild.remove();
     for (let number = 0; number < needed; number++) {
-      const group = groups[number] ?? this.element.appendChild(h("div.group", { reveal: () => this.#drawGroup(number) }));
+      const group =
+        groups[number] ?? this.element.appendChild(h("div.group", { reveal: () => this.#drawGroup(number) }));
       if (group.firstChild || number === 0 || number >= needed - 2) this.#drawGroup(number);
       else watcher.observe(group);
     }

@@ -7,16 +7,22 @@ import { icon } from "./icons.js";
 import { send } from "./send.js";
 import { state } from "./state.js";
 
-const outward = (href, label) => h("a.button.quiet", { href, target: "_blank", rel: "noopener noreferrer" }, icon("out"), label);
+const outward = (href, label) =>
+  h("a.button.quiet", { href, target: "_blank", rel: "noopener noreferrer" }, icon("out"), label);
 const download = (href, label) => h("a.button.quiet", { href, download: "" }, icon("download"), label);
 
 function heading(iconName, title, subtitle, ...actions) {
-  const words = h("div.gap", h("strong.clipped", { title }, title), subtitle && h("span.faint.clipped", { title: subtitle }, subtitle));
+  const words = h(
+    "div.gap",
+    h("strong.clipped", { title }, title),
+    subtitle && h("span.faint.clipped", { title: subtitle }, subtitle),
+  );
   return h("header", h("span.badge", icon(iconName)), words, actions);
 }
 
 function image(src, alt) {
-  const onerror = (event) => event.target.replaceWith(h("span.faint.missing", `${alt || "This image"} cannot be shown.`));
+  const onerror = (event) =>
+    event.target.replaceWith(h("span.faint.missing", `${alt || "This image"} cannot be shown.`));
   return h("img", { loading: "lazy", referrerPolicy: "no-referrer", src, alt, onerror });
 }
 
@@ -24,7 +30,13 @@ function markdown({ html }) {
   const prose = h("div.prose", { innerHTML: html });
   for (const mark of prose.querySelectorAll("[data-image]")) {
     const [src, alt] = [mark.dataset.image, mark.textContent];
-    const load = h("button.chip", { title: src }, icon("image"), `Load ${alt || "image"}`, h("span.faint.clipped", src));
+    const load = h(
+      "button.chip",
+      { title: src },
+      icon("image"),
+      `Load ${alt || "image"}`,
+      h("span.faint.clipped", src),
+    );
     load.onclick = (event) => {
       event.preventDefault(); // it may be inside a link
       load.replaceWith(image(src, alt));
@@ -42,7 +54,9 @@ function file(block) {
     fill(body, image(block.remote, name));
     load.remove();
   });
-  const actions = block.remote ? [block.isImage && load, outward(block.remote, "Open")] : block.href && download(block.href, "Download");
+  const actions = block.remote
+    ? [block.isImage && load, outward(block.remote, "Open")]
+    : block.href && download(block.href, "Download");
   return h("div.card", heading(block.isImage ? "image" : "file", name, about, actions), body);
 }
 
@@ -74,7 +88,12 @@ function miniapp({ name, address, remote }) {
 }
 
 function payment({ name }, turn) {
-  const code = h("input", { placeholder: "Confirmation code", ariaLabel: "Confirmation code", required: true, autocomplete: "off" });
+  const code = h("input", {
+    placeholder: "Confirmation code",
+    ariaLabel: "Confirmation code",
+    required: true,
+    autocomplete: "off",
+  });
   const form = h("form", code, h("button.primary", "Confirm"));
   form.onsubmit = async (event) => {
     event.preventDefault();
@@ -93,13 +112,20 @@ const DRAW = {
   payment,
   text: ({ text }) => h("div.verbatim", text),
   json: ({ text }) => json(text),
-  overflow: ({ characters, href }) => h("div.faint", `${count(characters, "more character")} `, download(href, "Download all")),
+  overflow: ({ characters, href }) =>
+    h("div.faint", `${count(characters, "more character")} `, download(href, "Download all")),
   tool: container(({ name }) => heading("tool", name, null, h("span.tag", "tool"))),
   artifact: container(({ name, description, isGrowing }) =>
     heading("artifact", name ?? "Artifact", description, isGrowing && h("span.tag.when-working", "streaming")),
   ),
   unresolved: ({ name }) =>
-    h("div", icon("warning"), h("span.when-working", "Waiting for "), h("span.when-closed", "Nothing came for "), h("code", `<artifact>${name}</artifact>`)),
+    h(
+      "div",
+      icon("warning"),
+      h("span.when-working", "Waiting for "),
+      h("span.when-closed", "Nothing came for "),
+      h("code", `<artifact>${name}</artifact>`),
+    ),
 };
 
 export function drawBlock(block, turn) {

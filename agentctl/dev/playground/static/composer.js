@@ -93,7 +93,8 @@ $("text").onkeydown = (event) => {
   submit();
 };
 $("text").oninput = draw;
-$("text").onpaste = (event) => event.clipboardData.types.includes("text/plain") || takeFiles(event, event.clipboardData);
+$("text").onpaste = (event) =>
+  event.clipboardData.types.includes("text/plain") || takeFiles(event, event.clipboardData);
 $("conversation").ondragover = (event) => event.preventDefault();
 $("conversation").ondrop = (event) => takeFiles(event, event.dataTransfer);
 $("attach").onclick = () => $("files").click();

@@ -19,7 +19,8 @@ async function load() {
     fill($("detail"), frame && drawFrame(frame, number, path));
     emit("words", frame?.words);
   } catch (error) {
-    if (asked === latest) fill($("detail"), h("div.body", notice("error", "This frame cannot be fetched", h("p", error.message))));
+    if (asked === latest)
+      fill($("detail"), h("div.body", notice("error", "This frame cannot be fetched", h("p", error.message))));
   }
 }
 
@@ -27,7 +28,9 @@ function drawFrame(frame, number, path) {
   const { origin } = frame;
   const when = frame.time ? moment(frame.time) : frame.elapsed != null && `after ${duration(frame.elapsed)}`;
   const bytes = h("div.bytes");
-  const choices = ["exact", "indented"].map((name) => h("button", { value: name, onclick: () => choose((layout = name)) }, name));
+  const choices = ["exact", "indented"].map((name) =>
+    h("button", { value: name, onclick: () => choose((layout = name)) }, name),
+  );
   const choose = (name) => {
     for (const choice of choices) choice.ariaPressed = choice.value === name;
     fill(bytes, json(frame[name] ?? frame.exact));
@@ -46,7 +49,8 @@ function drawFrame(frame, number, path) {
     h(
       "div.body",
       frame.findings.map(findingNotice),
-      origin?.file && h("div.origin", h("div", h("code.gap", frame.place), h("span.tag", origin.type)), python(origin.source)),
+      origin?.file &&
+        h("div.origin", h("div", h("code.gap", frame.place), h("span.tag", origin.type)), python(origin.source)),
       frame.caveat && h("p.faint", frame.caveat),
       frame.isCut && h("p.faint", "Only its start is shown."),
       bytes,
@@ -70,7 +74,9 @@ function drawToolbar() {
 $("next-finding").append("");
 $("next-finding").onclick = () => {
   const all = flagged();
-  const current = all.findIndex(({ turn, number }) => turn === state.selection?.turn && number === state.selection.number);
+  const current = all.findIndex(
+    ({ turn, number }) => turn === state.selection?.turn && number === state.selection.number,
+  );
   const { turn, number } = all[(current + 1) % all.length];
   selectFrame(turn, number);
 };

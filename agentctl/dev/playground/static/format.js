@@ -3,8 +3,10 @@
 import { h } from "./dom.js";
 
 const MAX_COLOURED = 20_000; // characters; more would mean too many elements
-const JSON_TOKEN = /(?<key>"(?:[^"\\]|\\.)*"(?=\s*:))|(?<string>"(?:[^"\\]|\\.)*")|(?<atom>-?\d[\d.eE+-]*|\b(?:true|false|null)\b)/g;
-const PYTHON_TOKEN = /(?<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|(?<key>\b(?:yield|await|return|from|import|def|async)\b)|(?<atom>\b(?:\d[\d_.]*|True|False|None)\b)/g;
+const JSON_TOKEN =
+  /(?<key>"(?:[^"\\]|\\.)*"(?=\s*:))|(?<string>"(?:[^"\\]|\\.)*")|(?<atom>-?\d[\d.eE+-]*|\b(?:true|false|null)\b)/g;
+const PYTHON_TOKEN =
+  /(?<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|(?<key>\b(?:yield|await|return|from|import|def|async)\b)|(?<atom>\b(?:\d[\d_.]*|True|False|None)\b)/g;
 
 function coloured(text, pattern) {
   const block = h("pre.code");
@@ -29,7 +31,7 @@ export function size(bytes) {
 }
 
 export function duration(milliseconds) {
-  if (milliseconds < 1000) return `${milliseconds.toFixed(milliseconds < 10 ? 1 : 0)} ms`;
+  if (milliseconds < 1000) return `${milliseconds.toFixed(milliseconds < 10 && milliseconds % 1 ? 1 : 0)} ms`;
   return `${(milliseconds / 1000).toFixed(milliseconds < 100_000 ? 2 : 0)} s`;
 }
 

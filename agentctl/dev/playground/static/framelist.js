@@ -80,10 +80,18 @@ function drawLine({ turn, number }) {
   return h(
     `div.row.${kind}`,
     // On the press, because a stream may move the line before the release.
-    { role: "option", onpointerdown: (event) => event.pointerType === "mouse" && selectFrame(turn, number), onclick: () => selectFrame(turn, number) },
+    {
+      role: "option",
+      onpointerdown: (event) => event.pointerType === "mouse" && selectFrame(turn, number),
+      onclick: () => selectFrame(turn, number),
+    },
     h("span.number", number ? `${number}` : "→"),
     h("span.kind", kind),
-    h("span.gist.clipped", severity && h(`span.${severity}`, { title: `A check has a ${severity}` }, icon("warning")), gist),
+    h(
+      "span.gist.clipped",
+      severity && h(`span.${severity}`, { title: `A check has a ${severity}` }, icon("warning")),
+      gist,
+    ),
     h("span.place.clipped", { title: place ?? "" }, number ? place : version),
     h("span.time", time ? moment(time) : elapsed != null && duration(elapsed)),
   );
@@ -111,7 +119,7 @@ function revealSelection() {
 list.onscroll = () => {
   if (list.scrollTop === ownScrollTop) return;
   top = (ownScrollTop = list.scrollTop) * scale();
-  isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < ROW / 2;
+  isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 2;
   draw();
 };
 

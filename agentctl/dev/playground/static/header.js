@@ -31,7 +31,11 @@ function broken({ cause, fix, trace }) {
 }
 
 function disconnected(failure) {
-  return notice("warning", failure ?? "agentctl dev does not answer.", h("p", "This page reconnects by itself when it is back."));
+  return notice(
+    "warning",
+    failure ?? "agentctl dev does not answer.",
+    h("p", "This page reconnects by itself when it is back."),
+  );
 }
 
 function noticeReload(status) {

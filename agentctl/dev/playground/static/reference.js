@@ -9,21 +9,45 @@ function drawCatalog(entries) {
   const articles = entries.map(({ kind, summary, source, frames }) =>
     h(
       "article.entry",
-      h("div", h("div.toolbar", h("h3.gap", kind), copyButton(() => source)), h("p", summary), python(source)),
+      h(
+        "div",
+        h(
+          "div.toolbar",
+          h("h3.gap", kind),
+          copyButton(() => source),
+        ),
+        h("p", summary),
+        python(source),
+      ),
       h("div.wire", h("span.faint", count(frames.length, "frame")), frames.map(json)),
     ),
   );
   const jump = ({ kind }, index) => h("button.chip", { onclick: () => articles[index].scrollIntoView() }, kind);
   const lead = `Everything that an agent can yield, and the exact frames that it sends in A2A ${currentVersion()}.`;
-  return [h("h2", "Yield types"), h("p.lead", lead), h("nav.chips", { ariaLabel: "Yield types" }, entries.map(jump)), articles];
+  return [
+    h("h2", "Yield types"),
+    h("p.lead", lead),
+    h("nav.chips", { ariaLabel: "Yield types" }, entries.map(jump)),
+    articles,
+  ];
 }
 
 function drawCard(card) {
   if (!card) return h("div.empty", h("strong", "No card yet"), h("p", "It appears once the agent loads."));
-  const tags = (values = []) => h("div.chips", values.map((value) => h("span.tag", value)));
+  const tags = (values = []) =>
+    h(
+      "div.chips",
+      values.map((value) => h("span.tag", value)),
+    );
   const facts = Object.entries(card.facts).map(([name, values]) => [h("dt", name), h("dd", tags(values))]);
   const skill = ({ name, description, tags: labels, examples = [] }) =>
-    h("article.skill", h("strong", name), h("p", description), tags(labels), examples.map((text) => h("q", text)));
+    h(
+      "article.skill",
+      h("strong", name),
+      h("p", description),
+      tags(labels),
+      examples.map((text) => h("q", text)),
+    );
   const link = h("a", { href: card.path, target: "_blank" }, card.path);
   return [
     h("h2", card.name),
@@ -32,7 +56,15 @@ function drawCard(card) {
     h(
       "div.entry",
       h("div", h("dl", facts), h("h3", "Skills"), card.skills.map(skill)),
-      h("div.wire", h("div.toolbar", h("code.gap", link), copyButton(() => card.json)), json(card.json)),
+      h(
+        "div.wire",
+        h(
+          "div.toolbar",
+          h("code.gap", link),
+          copyButton(() => card.json),
+        ),
+        json(card.json),
+      ),
     ),
   ];
 }
@@ -45,7 +77,9 @@ async function load() {
   if (!draw) return;
   if (!$(view).firstChild) fill($(view), h("div.empty", h("p", "Loading")));
   const asked = (latest = getJson(view, { version: currentVersion() }));
-  const content = await asked.then(draw, (error) => notice("error", "This page cannot be fetched", h("p", error.message)));
+  const content = await asked.then(draw, (error) =>
+    notice("error", "This page cannot be fetched", h("p", error.message)),
+  );
   if (asked === latest) fill($(view), h("div.sheet", content));
 }
 

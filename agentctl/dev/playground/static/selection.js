@@ -1,8 +1,9 @@
 // The conversation's side of a selection: a block selects its frames, and a frame lights up its block and its words.
 
 import { $ } from "./dom.js";
+import { reveal } from "./scroll.js";
 import { covers, on, set, state } from "./state.js";
-import { reveal, views } from "./transcript.js";
+import { views } from "./transcript.js";
 
 let lit = [];
 let words = null;
@@ -19,7 +20,9 @@ function select(element) {
 function find({ turn, number, element }) {
   if (element?.isConnected) return [element];
   // A card stays with its placeholder, which may be in another turn of the task.
-  const lists = state.turns.filter(({ task }) => task === turn.task).flatMap((each) => Object.values(views.get(each).lists));
+  const lists = state.turns
+    .filter(({ task }) => task === turn.task)
+    .flatMap((each) => Object.values(views.get(each).lists));
   const found = lists.flatMap((list) => list.find((block) => covers(block.spans, turn, number)));
   return found.length ? found : [views.get(turn).footer.firstChild]; // the frame shows only in the task's state
 }
@@ -67,12 +70,11 @@ document.addEventListener("keydown", (event) => event.key === "Escape" && set("s
 on("selection", () => {
   words = null;
   light();
-  if (lit.length) reveal(lit[0]);
+  reveal(lit[0]);
 });
 on("words", (found) => {
   words = found;
   const range = light();
   if (range) reveal(range);
 });
-on("view", () => lit.length && reveal(lit[0]));
 on("turns", light);

@@ -12,7 +12,10 @@ export async function send(draft) {
   set("refusal", null);
   set("isSending", true);
   try {
-    const composed = await post("compose", await upload({ version: currentVersion(), context: shown?.context, ...draft }));
+    const composed = await post(
+      "compose",
+      await upload({ version: currentVersion(), context: shown?.context, ...draft }),
+    );
     const { headers, context } = JSON.parse(composed.headers.get("envelope"));
     const request = { method: "POST", headers: { ...headers, ...credential() }, body: await composed.blob() };
     const answer = await refusalIn(await fetch("/", request));
@@ -54,7 +57,8 @@ async function upload({ files = [], ...draft }) {
   if (files.reduce((sum, file) => sum + file.size, 0) > limit) {
     throw new Error(`One message can carry ${size(limit)} of files. To send more, raise the max-body setting.`);
   }
-  const read = (file) => file.arrayBuffer().catch(() => Promise.reject(new Error(`${file.name} cannot be read. Attach it again.`)));
+  const read = (file) =>
+    file.arrayBuffer().catch(() => Promise.reject(new Error(`${file.name} cannot be read. Attach it again.`)));
   const listed = files.map((file) => ({ name: file.name, type: file.type, size: file.size }));
   const line = JSON.stringify({ ...draft, files: listed }, (_, value) => value?.toWellFormed?.() ?? value);
   return new Blob([line, "\n", ...(await Promise.all(files.map(read)))]);
@@ -64,7 +68,7 @@ async function upload({ files = [], ...draft }) {
 async function refusalIn(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let text = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece; !(piece = await reader.read()).done;) {
     text = (text + piece.value).replace(/^(\s|:.*\n)+/, ""); // what keeps a slow answer alive
     if (/^(data: )?\{"id"/.test(text)) return reader.cancel();
   }

@@ -42,9 +42,16 @@ function drawItem(conversation) {
   const { title, caller, updated } = conversation;
   const facts = JSON.stringify(conversation);
   if (item.facts !== facts) {
-    const label = h("span.state", conversation.state === "message" ? "completed" : conversation.state.replace("-", " "));
+    const label = h(
+      "span.state",
+      conversation.state === "message" ? "completed" : conversation.state.replace("-", " "),
+    );
     label.dataset.state = conversation.state;
-    fill(item, h("span.clipped", title || "No text"), h("small", label, h("span.clipped.gap", caller), moment(updated)));
+    fill(
+      item,
+      h("span.clipped", title || "No text"),
+      h("small", label, h("span.clipped.gap", caller), moment(updated)),
+    );
   }
   item.facts = facts;
   item.ariaCurrent = isSame(conversation, state.shown);
@@ -62,7 +69,10 @@ function draw() {
   items = new Map(conversations.map((each) => [keyOf(each), drawItem(each)]));
   fill($("conversations"), [...items.values()], !items.size && none, items.size >= listed && more);
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
-  $("menu").classList.toggle("is-unread", [...unread].some((key) => items.has(key)));
+  $("menu").classList.toggle(
+    "is-unread",
+    [...unread].some((key) => items.has(key)),
+  );
 }
 
 export function addressed() {

@@ -9,11 +9,13 @@ import { icon } from "./icons.js";
 import { cancel } from "./send.js";
 import { on, selectFrame, state } from "./state.js";
 
-const MARGIN = 16;
-const STATES = { "input-required": "waiting for a reply", "auth-required": "waiting for sign-in", message: "answered with no task" };
+const STATES = {
+  "input-required": "waiting for a reply",
+  "auth-required": "waiting for sign-in",
+  message: "answered with no task",
+};
 
 export const views = new Map(); // by turn
-let isAtEnd = true;
 
 class TurnView {
   constructor(turn) {
@@ -26,7 +28,13 @@ class TurnView {
     this.lists = { asked: list("asked"), blocks: list("answer"), notice: list("closing") };
     this.trace = h("pre.code.traceback");
     this.footer = h("footer");
-    this.element = h("article.turn", { turn }, Object.values(this.lists).map((made) => made.element), this.trace, this.footer);
+    this.element = h(
+      "article.turn",
+      { turn },
+      Object.values(this.lists).map((made) => made.element),
+      this.trace,
+      this.footer,
+    );
   }
 
   update() {
@@ -83,36 +91,10 @@ function markReload({ changedFiles, target, milliseconds }) {
   $("turns").append(h("div.reload", icon("again"), `Reloaded ${files} in ${duration(milliseconds)}`));
 }
 
-const scroller = $("transcript");
-let lastTop = 0;
-scroller.onscroll = () => {
-  const { scrollTop, scrollHeight, clientHeight } = scroller;
-  // Growth alone also takes the end out of sight, so only scrolling up lets go of it.
-  isAtEnd = scrollHeight - scrollTop - clientHeight < 24 || (isAtEnd && scrollTop >= lastTop);
-  lastTop = scrollTop;
-};
-const follower = new ResizeObserver(() => isAtEnd && scroller.scrollTo(0, scroller.scrollHeight));
-follower.observe(scroller);
-follower.observe($("turns"));
-
-/** Scroll as little as will bring an element or a range into sight. */
-export function reveal(target) {
-  const [box, view] = [target.getBoundingClientRect(), scroller.getBoundingClientRect()];
-  const [above, below] = [box.top - view.top - MARGIN, box.bottom - view.bottom + MARGIN];
-  if (above < 0 && below < 0) {
-    scroller.scrollTop += Math.max(above, below);
-    isAtEnd = false;
-  } else if (above > 0 && below > 0) {
-    scroller.scrollTop += Math.min(above, below);
-  }
-}
-
 on("cleared", () => {
   views.clear();
   fill($("turns"));
-  isAtEnd = true;
 });
-on("isSending", (isSending) => (isAtEnd ||= isSending));
 on("turns", drawTurns);
 on("turns", () => ($("welcome").hidden = state.turns.length > 0));
 on("status", drawWelcome);
