@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agentctl.client.connection import Answer
 from agentctl.client.failures import RefusedError
-from agentctl.client.remote import Answer, RemoteAgent
+from agentctl.client.remote import RemoteAgent
 from agentctl.client.turn import Turn, user_message
 from agentctl.errors import AgentctlError
 from agentctl.protocol.calls import Send

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from agentctl.client.connection import UnreachableEndpointError
 from agentctl.client.failures import http_error, is_out_of_reach
-from agentctl.client.remote import RemoteAgent, UnreachableEndpointError
+from agentctl.client.remote import RemoteAgent
 from agentctl.client.saving import CaptureFile
 from agentctl.client.transport import Chunk, CutOffError, Response
 from agentctl.client.turn import user_message

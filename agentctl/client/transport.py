@@ -109,7 +109,9 @@ class Transport:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             reason = str(error).rpartition("] ")[2] or f"no connection within {CONNECT_SECONDS} s"
             fix = "Check the address, and that the agent is running."
-            if "CERTIFICATE" in str(error):
+            if "WRONG_VERSION_NUMBER" in str(error):
+                reason, fix = "it does not speak TLS", "Write http:// in place of https://."
+            elif "CERTIFICATE" in str(error):
                 fix = "To trust a private authority, name its certificate in SSL_CERT_FILE."
             raise UnreachableError(f"Cannot reach {shown(url)}: {reason.partition(' (_ssl')[0]}.", fix) from None
         except httpx.HTTPError:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.peers import Frames, Stub, start_own
+from tests.support.peers import Frames, Stub, heed_ctrl_c, start_own
 from tests.support.processes import AGENTCTL, agentctl, environment
 
 f = Frames()
@@ -22,8 +22,8 @@ class Terminal:
 
     def __init__(self, url):
         self._screen, device = pty.openpty()
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
-        self.process = subprocess.Popen([*AGENTCTL, "chat", "-a", url], env=environment(TERM="xterm"), **streams)
+        options = dict.fromkeys(("stdin", "stdout", "stderr"), device) | {"preexec_fn": heed_ctrl_c}
+        self.process = subprocess.Popen([*AGENTCTL, "chat", "-a", url], env=environment(TERM="xterm"), **options)
         self._unread = b""
         os.close(device)
 

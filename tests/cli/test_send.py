@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.peers import Frames, Stub, card, start_own
+from tests.support.peers import Frames, Stub, card, heed_ctrl_c, start_own
 from tests.support.processes import AGENTCTL, agentctl
 
 f = Frames()
@@ -71,6 +71,13 @@ def test_a_stream_in_json_is_a_line_for_each_frame(url):
     assert [[*json.loads(line)] for line in done.stdout.splitlines()] == [["task"], *[["statusUpdate"]] * 4]
 
 
+def test_a_link_in_a_question_is_never_broken_over_lines():
+    link = "https://example.com/sign-in?" + "x" * 300
+    with Stub() as stub:
+        stub.streams([f.task(), f.status("auth-required", f"Open {link}")])
+        assert agentctl("send", "Hi", "-a", stub.url, "--stream").stdout == f"sign in: Open {link}\n"
+
+
 def test_a_failed_task_is_a_warning_and_not_an_error(url):
     done = agentctl("send", "fail", "-a", url)
     assert (done.returncode, "warning: The task failed." in done.stderr) == (0, True)
@@ -99,7 +106,7 @@ def test_a_slow_agent_times_out(url):
 
 
 def test_ctrl_c_leaves_the_task_running_and_says_how_to_follow_it(url, launch, tmp_path):
-    sender = launch([*AGENTCTL, "send", "hang", "-a", url, "--stream"], tmp_path)
+    sender = launch([*AGENTCTL, "send", "hang", "-a", url, "--stream"], tmp_path, preexec_fn=heed_ctrl_c)
     sender.wait_for_log("You said")
     sender.process.send_signal(signal.SIGINT)
     assert sender.process.wait() == 130

@@ -99,6 +99,16 @@ def test_an_agent_that_cannot_stream_is_called_plainly_and_polled(stub):
     assert [seen.body["method"] for seen in stub.requests[1:]] == ["message/send", "tasks/get", "tasks/get"]
 
 
+def test_agent_stack_is_never_sent_a_blocking_call(stub):
+    extensions = [{"uri": "https://a2a-extensions.agentstack.beeai.dev/ui/error/v1"}]
+    stub.show(card(stub.url, capabilities={"streaming": True, "extensions": extensions}))
+    bodies = iter([sse([f.status("input-required")]), envelope(f.task("input-required"))])
+    stub.on_post = lambda handler: handler.answer(next(bodies))
+    [answer] = RemoteAgent(stub.url).send(Send(user_message(HI)))
+    assert answer.json == f.task("input-required")
+    assert [seen.body["method"] for seen in stub.requests[1:]] == ["message/stream", "tasks/get"]
+
+
 def test_a_list_is_followed_through_its_pages(stub):
     pages = iter([{"tasks": [f.task(id=name)], "nextPageToken": name} for name in "abc"])
     stub.on_post = lambda handler: handler.answer(envelope(next(pages)))

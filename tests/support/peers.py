@@ -1,6 +1,7 @@
 """Agents for the client to talk to: real ones, and a stub for all that a real one would not do. Also frames."""
 
 import json
+import signal
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,11 @@ from tests.support.processes import AGENTCTL
 from tests.support.requirements import JS_FOLDER, node
 
 HERE = Path(__file__).parent
+
+
+def heed_ctrl_c():
+    """For `preexec_fn`. A shell's background jobs ignore SIGINT, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def start_own(launch, folder, env=None):

@@ -1,6 +1,7 @@
 """Showing one turn, for `send`, `chat` and `task`: the reply on stdout, and what to do next on stderr."""
 
 import json
+import os
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,9 +9,10 @@ from pathlib import Path
 
 from agentctl.cli.terminal import data_stream, note, warn
 from agentctl.cli.views.chat_writer import open_writer
+from agentctl.client.connection import Answer
+from agentctl.client.discovery import as_url
 from agentctl.client.failures import NoCardError, RefusedError
 from agentctl.client.flow import Flow
-from agentctl.client.remote import Answer
 from agentctl.client.saving import save_files
 from agentctl.client.transport import shown
 from agentctl.client.turn import Turn
@@ -44,7 +46,7 @@ def show_reply(turn: Turn, answers: Iterable[Answer]) -> None:
             if turn.reply.notice or turn.reply.state in WAITING:
                 from agentctl.cli.views.reply import draw_notice
 
-                writer.draw(draw_notice(turn.reply))
+                writer.draw(draw_notice(turn.reply), keeps_lines=True)  # it may hold a link to sign in
         finally:
             writer.close()
 
@@ -84,9 +86,9 @@ def errors_as_json(is_wanted: bool) -> Iterator[None]:
 
 def command(address: str | None, *words: str) -> str:
     """A command for the same agent, ready to paste. Credentials are left out."""
-    if address and "://" in address:
-        address = shown(address)
-    agent = ["-a", address.rpartition("@")[2] if "://" not in address else address] if address else []
+    if address and not os.path.isfile(address):  # noqa: PTH113  (Path.is_file raises for a long URL)
+        address = shown(as_url(address))
+    agent = ["-a", address] if address else []
     if words[0] == "task" and words[-1].startswith("-"):  # an id that looks like an option
         return shlex.join(["agentctl", *words[:-1], *agent, "--", words[-1]])
     return shlex.join(["agentctl", *words, *agent])

@@ -40,9 +40,9 @@ class PlainWriter:
             self._write_other(block)
         self._has_written = True
 
-    def draw(self, drawing: "RenderableType", is_one_line: bool = False) -> None:
+    def draw(self, drawing: "RenderableType", keeps_lines: bool = False) -> None:
         self.end_text()
-        out().print(drawing, soft_wrap=is_one_line)
+        out().print(drawing, soft_wrap=keeps_lines)
 
     def end_text(self) -> None:
         if self._is_mid_line:
@@ -61,7 +61,7 @@ class PlainWriter:
     def _draw_block(self, block: Block) -> None:
         from agentctl.cli.views.reply import draw_block
 
-        self.draw(draw_block(block), is_one_line=isinstance(block, Part) and block.kind == "file")
+        self.draw(draw_block(block), keeps_lines=isinstance(block, Part) and block.kind == "file")
 
     def _write_line(self, text: str, style: str = "") -> None:
         self._write_text(f"{text}\n")

@@ -38,7 +38,7 @@ def buffered(stream: Stream, end: End) -> Iterator[Problem]:
     waited, took = timing.first_arrival, timing.last_arrival - timing.first_arrival
     made_over = ((timing.last_stamp or 0) - (timing.first_stamp or 0)) / 1e6
     fix = "Flush each frame, and turn off buffering and compression in any proxy (nginx: `X-Accel-Buffering: no`)."
-    if not stream.has_events:
+    if not stream.has_events and (stream.task.id or stream.ended_by):
         cause = "The agent answered a streaming call with plain JSON, all at once."
         yield Problem(cause, "Send server-sent events, or declare `streaming: false` in the card.", place=Place())
     elif made_over >= 0.25 and took < made_over / 4 and waited > made_over * 0.75:

@@ -19,6 +19,7 @@ NOT_A2A = rule("not-a2a", "error", "A frame is JSON, but not a Task, a message o
 AGENT_ERROR = rule("agent-error", "error", "The agent answered with a JSON-RPC, JSON or HTTP error.")
 
 _NOT_UTF8 = Problem("The frame is not UTF-8 text.", "Send and save JSON as UTF-8.", key="encoding")
+_HALF_PAIR = re.compile(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
 _MAX_REPAIRS = 8
 
 
@@ -54,6 +55,9 @@ def _why_not_json(data: bytes, error: str) -> Problem:
         return Problem("This is a Python dict's repr, not JSON.", "Write it with json.dumps.", key="repr")
     if "UTF-8" in error:
         return _NOT_UTF8
+    if _HALF_PAIR.search(data):
+        cause = "A string holds half of a surrogate pair, as when an emoji is split between tokens."
+        return Problem(f"{cause} Strict parsers refuse it.", "Split text between characters.", key="surrogate")
     if "truncated" in error:
         return Problem("The JSON stops before its end.", "See what cut the frame short.", key="cut")
     offset = re.search(r"\(byte (\d+)\)", error)

@@ -1,8 +1,14 @@
 import tracemalloc
+from pathlib import Path
 
-from agentctl.protocol.checks import CaptureChecker, Checker, stream
+from agentctl.protocol.checks import RULES, CaptureChecker, Checker, stream
 from agentctl.protocol.model import Origin, Status, StatusUpdate, Task, Token
 from tests.support.peers import Frames, found, sse
+
+
+def test_every_check_has_a_summary_and_a_test_that_names_it():
+    tests = "".join(file.read_text(encoding="utf-8") for file in Path(__file__).parent.glob("test_*.py"))
+    assert [name for name, rule in RULES.items() if not rule.summary or f'"{name}"' not in tests] == []
 
 
 def test_a_finding_at_the_end_points_to_the_yield_that_caused_it():

@@ -82,11 +82,13 @@ def test_what_an_unreadable_frame_may_have_held_is_not_missed(f):
     [
         (b"[DONE]", "no such marker"),
         (b"{'kind': 'task'}", "Python dict"),
-        (b'{"a": NaN}', "near"),
+        (rb'{"a": "\ud83d\ude00", "b": NaN}', "near"),
+        (rb'{"a": "\ud83d"}', "surrogate pair"),
+        (rb'{"a": "\ude00"}', "surrogate pair"),
         (b'{"a": "caf\xe9"}', "not UTF-8"),
         (b'{"a":' * 100_000, "nests too deeply"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_invalid_json_is_named_by_its_cause(data, cause):
     [finding] = findings_in(sse(old.turn()) + b"data: %b\n\n" % data)
