@@ -3,9 +3,8 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentctl.errors import AgentctlError
 
@@ -16,8 +15,7 @@ class NoAgentError(AgentctlError):
     pass
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     root: Path
     config: dict[str, Any]  # the [tool.agentctl] table
 
@@ -53,8 +51,7 @@ class Project:
             os.environ.setdefault(key, value)
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """Where an agent is. `file` is None for a module that is installed and not in the project."""
 
     project: Project

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypedDict, TypeVar
+
+from msgspec import Struct, field
 
 from agentctl.authoring import sdk
 from agentctl.authoring.function import AgentFunction
@@ -31,8 +32,7 @@ class CardOptions(TypedDict, total=False):
     icon_url: str
 
 
-@dataclass
-class Agent:
+class Agent(Struct):
     function: AgentFunction
     profile: Profile
     resumable: bool = False

@@ -1,27 +1,26 @@
 """What an agent can know about the task that it is running."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from agentctl.authoring.messages import ArtifactContent, UserMessage
 from agentctl.protocol.model import JsonObject
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(Struct, frozen=True):
     """Who is calling, as the auth hook said. Tasks and conversations belong to `id`."""
 
     id: str
     claims: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass
-class RunContext:
+class RunContext(Struct, dict=True):
     task_id: str
     context_id: str
     caller: Caller | None
-    _once: Callable[[str, Callable[[], Any]], Any] = field(repr=False)
+    _once: Callable[[str, Callable[[], Any]], Any]
     history: list[UserMessage] = field(default_factory=list)
     """The conversation before the message that is being answered, oldest first, with tokens joined."""
     artifacts: list[ArtifactContent] = field(default_factory=list)

@@ -1,8 +1,11 @@
 """Messages and artifacts as an agent reads them."""
 
 import builtins
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from agentctl.protocol.model import Artifact, JsonObject, Message, Part, Role, text_of
 
@@ -17,8 +20,7 @@ class File:
     url: str | None = None
 
 
-@dataclass
-class Content:
+class Content(Struct):
     parts: list[Part]
     metadata: JsonObject
 
@@ -37,13 +39,12 @@ class Content:
         return [File(p.filename, p.media_type, p.raw, p.url) for p in self.parts if p.kind == "file"]
 
 
-@dataclass
 class UserMessage(Content):
     """A message from the client. In `RunContext.history`, `role` tells the client's from the agent's."""
 
     message_id: str
     role: Role = "user"
-    reference_task_ids: list[str] = field(default_factory=list)
+    reference_task_ids: Sequence[str] = ()
 
     @classmethod
     def of(cls, message: Message) -> "UserMessage":
@@ -51,7 +52,6 @@ class UserMessage(Content):
         return cls(message.parts, message.metadata or {}, message.message_id, message.role, references)
 
 
-@dataclass
 class ArtifactContent(Content):
     artifact_id: str
     name: str | None = None

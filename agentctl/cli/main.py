@@ -1,5 +1,6 @@
 """The entry point, and the one handler of errors."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -67,6 +68,7 @@ def _make_quick(app: typer.Typer, arguments: list[str]) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # imports make many objects and little garbage: looking for it is a tenth of a start
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -11,7 +11,7 @@ from agentctl.dev.files import Change, Files
 from agentctl.http.listener import in_background
 
 _POLL_SECONDS = 0.2
-_STEP_MS = 30  # a request never waits for this: it has the files that the agent uses checked there and then
+_STEP_MS = 50  # a request never waits for this: it has the files that the agent uses checked there and then
 
 
 class Watcher:

@@ -155,7 +155,8 @@ class Endpoint:
 
 async def _stream(follower: Follower, framer: Framer, responder: Responder, is_direct: bool) -> None:
     def sink(events: Sequence[Event]) -> bool:
-        return responder.write_now(b"".join(map(framer.encode, events)))
+        frames = framer.encode(events[0]) if len(events) == 1 else b"".join(map(framer.encode, events))
+        return responder.write_now(frames)
 
     frames = [framer.encode(follower.task)]
     while not follower.is_done:

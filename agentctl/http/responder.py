@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Generator
 from contextlib import closing, suppress
+from time import monotonic
 from types import TracebackType, coroutine
 from typing import Any, Self
 from urllib.parse import parse_qs
@@ -18,6 +19,7 @@ from agentctl.protocol.versions import CODECS, codec_for
 
 QUIET_SECONDS = 2  # the official clients give up after 5
 
+_SENT = object()
 _JSON = [(b"content-type", b"application/json")]
 _EVENTS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -40,7 +42,7 @@ class Responder:
         self._send = send
         self._is_stream = is_stream
         self._loop = asyncio.get_running_loop()
-        self._last_write = self._loop.time()
+        self._last_write = monotonic()
         self._is_writing = self._client_left = False
         self._stalled: tuple[Generator[Any, Any, None], object] | None = None
         self._minder: asyncio.Task[None] | None = None
@@ -70,7 +72,7 @@ class Responder:
         try:
             with suppress(ClientDisconnect):
                 while not departure.done():
-                    quiet_for = 0.0 if self._is_writing else self._loop.time() - self._last_write
+                    quiet_for = 0.0 if self._is_writing else monotonic() - self._last_write
                     if quiet_for >= QUIET_SECONDS - 0.01:
                         await self.write(KEEP_ALIVE if self._is_stream else b" ")
                     else:
@@ -108,7 +110,7 @@ class Responder:
         except OSError:  # how newer ASGI servers say that the client has gone
             raise ClientDisconnect from None
         self._is_writing = False
-        self._last_write = self._loop.time()
+        self._last_write = monotonic()
 
     def write_now(self, data: bytes) -> bool:
         """Write on the caller's own stack, which saves a third of a frame's cost. Only for a `send` that does not care
@@ -116,13 +118,13 @@ class Responder:
         """
         sending = self._send({"type": "http.response.body", "body": data, "more_body": True}).__await__()
         try:
-            self._stalled = sending, next(sending)
-        except StopIteration:
-            self._last_write = self._loop.time()
-            return True
+            waits_for = next(sending, _SENT)
         except OSError:  # `write` will meet it too
             return False
-        self._is_writing = True
+        if waits_for is _SENT:
+            self._last_write = monotonic()
+            return True
+        self._stalled, self._is_writing = (sending, waits_for), True
         return False
 
     async def finish(self, document: bytes, status: int = 200) -> None:

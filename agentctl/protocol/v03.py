@@ -157,7 +157,7 @@ class Codec03(Codec):
     }
 
     def time(self, timestamp: int) -> str:
-        return f"{date_and_second(timestamp // 1_000_000)}.{timestamp % 1_000_000:06}+00:00"
+        return f"{date_and_second(timestamp // 1_000_000)}.{str(timestamp % 1_000_000).zfill(6)}+00:00"
 
     def state(self, state: State) -> str:
         return state

@@ -156,7 +156,7 @@ class Codec10(Codec):
     }
 
     def time(self, timestamp: int) -> str:
-        return f"{date_and_second(timestamp // 1_000_000)}.{timestamp // 1000 % 1000:03}Z"
+        return f"{date_and_second(timestamp // 1_000_000)}.{str(timestamp // 1000 % 1000).zfill(3)}Z"
 
     def state(self, state: State) -> str:
         return _STATE_NAMES[state]

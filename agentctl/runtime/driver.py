@@ -4,11 +4,10 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from contextlib import aclosing, closing, suppress
 from functools import partial
 from queue import SimpleQueue
-from types import FrameType
 from typing import Any, Protocol
 
 from agentctl.protocol.model import ArtifactUpdate, Event, StatusUpdate
@@ -22,10 +21,11 @@ class Output(Protocol):
 
     is_traced: bool
 
-    def translate(self, value: object, frame: FrameType | None) -> Sequence[Event]: ...
+    def translate(self, value: object, generator: object) -> Sequence[Event]:
+        """`generator` is the one that yielded the value, and None if it was returned."""
 
-    async def emit(self, events: Sequence[Event]) -> object:
-        """Returns what the `yield` evaluates to."""
+    def emit(self, events: Sequence[Event]) -> Awaitable[object] | None:
+        """None if the agent can go straight on. Else what to await first, which gives the value of its `yield`."""
 
 
 def must_commit_first(event: Event) -> bool:
@@ -44,8 +44,8 @@ async def drive(call: Callable[[], object], is_async: bool, output: Output) -> N
         result = await _Thread(output).run(partial(lambda generator: generator, result))
     if inspect.isasyncgen(result):
         await _iterate(result, output)
-    elif events := output.translate(result, None):
-        await output.emit(events)
+    elif (events := output.translate(result, None)) and (pause := output.emit(events)):
+        await pause
 
 
 async def call_hook(function: Callable[[], Any], is_async: bool | None = None) -> Any:
@@ -63,7 +63,8 @@ async def _iterate(generator: AsyncGenerator[object, Any], output: Output) -> No
                 value = await generator.asend(reply)
             except StopAsyncIteration:
                 return
-            reply = await output.emit(output.translate(value, generator.ag_frame))  # type: ignore[attr-defined]
+            pause = output.emit(output.translate(value, generator))
+            reply = await pause if pause else None
 
 
 class _Thread:
@@ -84,7 +85,8 @@ class _Thread:
         try:
             while item := await self._yields.get():
                 events, is_waiting = item
-                reply = await self._output.emit(events)
+                pause = self._output.emit(events)
+                reply = await pause if pause else None
                 if is_waiting:
                     self._replies.put(reply)
         except BaseException:
@@ -115,7 +117,7 @@ class _Thread:
                     value = generator.send(reply)
                 except StopIteration as stop:
                     return stop.value
-                events = self._output.translate(value, _innermost_frame(generator))
+                events = self._output.translate(value, generator)
                 ahead += 1 + (len(value) // 4096 if type(value) is str else _RUN_AHEAD // 8)
                 # Under a trace, the agent's prints must keep their place among its yields.
                 waits = ahead >= _RUN_AHEAD or self._output.is_traced or any(map(must_commit_first, events))
@@ -126,9 +128,3 @@ class _Thread:
     def _post(self, item: tuple[Sequence[Event], bool] | None) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._yields.put_nowait, item)
-
-
-def _innermost_frame(generator: Any) -> FrameType | None:
-    while inspect.isgenerator(generator.gi_yieldfrom):
-        generator = generator.gi_yieldfrom
-    return generator.gi_frame  # type: ignore[no-any-return]

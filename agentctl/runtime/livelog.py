@@ -109,6 +109,10 @@ class LiveLog:
         del self._tail[: position - self._start]
         self._start = position
 
+    def close(self) -> None:
+        """Let go of the run, so that both are freed with their last reader and not by the garbage collector."""
+        self._writer.on_failure = None
+
     def abandon(self, reason: Exception, farewell: Sequence[Entry] = ()) -> None:
         """Stop being the source for this task. Readers get `farewell`, which is not stored, and then `reason`."""
         self._failure = reason

@@ -5,17 +5,20 @@ import linecache
 import os
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType
+from typing import Any
 
 from agentctl.protocol.model import Origin
 
 _MAX_SOURCE_LINES = 8
 
 
-def origin_of(value: object, frame: FrameType | None, function: Callable[..., object]) -> Origin:
-    """With no frame the value was returned, and the function's `def` stands for it."""
+def origin_of(value: object, generator: Any, function: Callable[..., object]) -> Origin:
+    """With no generator the value was returned, and the function's `def` stands for it."""
     kind = type(value).__name__
-    if frame:
+    while inspect.isgenerator(getattr(generator, "gi_yieldfrom", None)):
+        generator = generator.gi_yieldfrom
+    if frame := getattr(generator, "ag_frame", None) or getattr(generator, "gi_frame", None):
         return _at_instruction(frame.f_code, frame.f_lasti, kind)
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:

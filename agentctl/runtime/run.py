@@ -1,10 +1,9 @@
 """One task in the process that owns it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from time import monotonic
-from types import FrameType
 from typing import Protocol
 
 from agentctl import faults
@@ -141,47 +140,46 @@ class Run:
 
     # The driver's side
 
-    def translate(self, value: object, frame: FrameType | None) -> Sequence[Event]:
+    def translate(self, value: object, generator: object) -> Sequence[Event]:
         try:
             events = self._translator.events(value)
         except AuthorError as error:
-            origin = origin_of(value, frame, self._function.function)
+            origin = origin_of(value, generator, self._function.function)
             raise AuthorError(f"{origin.file}:{origin.line}: {error.cause}", error.fix) from None
         if self.is_traced:
             for event in events:
-                event.origin = origin_of(value, frame, self._function.function)
+                event.origin = origin_of(value, generator, self._function.function)
                 if isinstance(event, ArtifactUpdate):
                     event.timestamp = self._host.stamps.now()
         return events
 
-    async def emit(self, events: Sequence[Event]) -> object:
+    def emit(self, events: Sequence[Event]) -> Awaitable[object] | None:
         if self.has_left or self.state != "working":
             raise _Ended
         if self._replay:
-            return await self._emit_again(self._replay, events)
-        is_sent = True
-        if events:
-            last = events[-1]
-            if type(last) is Token or not must_commit_first(last):
-                is_sent = self.log.add(events)
-            elif type(last) is not StatusUpdate:
-                await self.log.commit(events)
-                is_sent = False
-            elif last.status.state in WAITING:
-                return await self._ask(last)
-            else:
-                await self._finish(last)
-                raise _Ended
-        if not is_sent or monotonic() > self._slice_end:
+            return self._emit_again(self._replay, events)
+        if events and type(events[-1]) is not Token and must_commit_first(events[-1]):
+            return self._commit(events)
+        is_sent = self.log.add(events) if events else True
+        return None if is_sent and monotonic() < self._slice_end and not self.log.is_heavy else self._give_way()
+
+    async def _commit(self, events: Sequence[Event]) -> object:
+        last = events[-1]
+        if not isinstance(last, StatusUpdate):
+            await self.log.commit(events)
             await self._give_way()
-        if self.log.is_heavy:
-            await self.log.shed()
-        return None
+            return None
+        if last.status.state in WAITING:
+            return await self._ask(last)
+        await self._finish(last)
+        raise _Ended
 
     async def _give_way(self) -> None:
         """Let frames out before the agent goes on, and perhaps blocks. Other tasks get their turn too."""
         for _ in range(self._host.turns_to_send):
             await asyncio.sleep(0)
+        if self.log.is_heavy:
+            await self.log.shed()
         self._slice_end = monotonic() + _SLICE_SECONDS
 
     async def _emit_again(self, replay: Replay, events: Sequence[Event]) -> object:
@@ -267,6 +265,8 @@ class Run:
 
     def _on_finished(self) -> None:
         self.has_left = True
+        self.log.close()
+        self._context = None
         self._on_closed()
 
     def _on_closed(self) -> None:

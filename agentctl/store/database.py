@@ -57,8 +57,11 @@ class Database(ABC):
     announces = False  # whether `wait_for_change` waits for an `announce`, or just for a moment
 
     @abstractmethod
-    def session(self, write: bool = False) -> AbstractContextManager[Session]:
-        """A writing session is one transaction, durable once the block ends."""
+    def session(self, write: bool = False, sync: bool = True) -> AbstractContextManager[Session]:
+        """A writing session is one transaction, and outlives this process once the block ends.
+
+        With `sync`, it and all before it outlive a power cut too.
+        """
 
     @abstractmethod
     def enlist(self, owner: str) -> None:

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from agentctl.errors import StoreError
 from agentctl.protocol.lifecycle import TERMINAL
-from agentctl.protocol.log import Entry, Received
+from agentctl.protocol.log import Effect, Entry, Received
 from agentctl.protocol.model import StatusUpdate, Token
 from agentctl.store import mailbox, queries
 from agentctl.store.database import Database
@@ -62,8 +62,10 @@ class LogWriter:
         owner = None if state in TERMINAL else self._owner
         state = "message" if row.state == "message" else state
         after = TaskRow(*row[:6], state, updated, owner, row.length + len(entries))
+        # A power cut fails a running task anyway. What must outlive one is how a turn closed, and what `once` did.
+        must_sync = state != "working" or Effect in map(type, entries)
         lines = b"\n".join([lines for lines, _, _ in items if lines])
-        return queries.Append(row, after, lines), [done for _, _, done in items if done]
+        return queries.Append(row, after, lines, must_sync), [done for _, _, done in items if done]
 
 
 class Journal:
@@ -73,6 +75,7 @@ class Journal:
         self._queue: deque[LogWriter] = deque()
         self._bell: SimpleQueue[bool] = SimpleQueue()  # True asks for a commit at once
         self._is_rung = self._is_closing = False
+        self._hurrying: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._work, name="agentctl-journal", daemon=True)
         self._thread.start()
 
@@ -80,9 +83,17 @@ class Journal:
         if not writer.is_queued:
             writer.is_queued = True
             self._queue.append(writer)
-        if urgent or not self._is_rung:
+        if not self._is_rung:
             self._is_rung = True
-            self._bell.put(urgent)
+            self._bell.put(False)
+        # Not until this turn of the loop is over, so that all the tasks that move in it share the commit.
+        if urgent and self._hurrying is not writer.loop:
+            self._hurrying = writer.loop
+            writer.loop.call_soon(self._hurry)
+
+    def _hurry(self) -> None:
+        self._hurrying = None
+        self._bell.put(True)
 
     def close(self) -> None:
         self._is_closing = True
@@ -130,9 +141,9 @@ class Journal:
                 loop.call_soon_threadsafe(_call_all, batch)
 
     def _write(self, changes: list[queries.Append]) -> list[bool]:
-        with self._database.session(write=True) as session:
+        with self._database.session(write=True, sync=any(change.must_sync for change in changes)) as session:
             verdicts = queries.append(session, self._database.row_lock, changes)
-            for (before, _, _), accepted in zip(changes, verdicts, strict=True):
+            for (before, *_), accepted in zip(changes, verdicts, strict=True):
                 # The last owner may be only frozen. When it wakes, it must stop serving the task from memory.
                 if accepted and before.owner not in (self._owner, PARKED, None):
                     mailbox.post(session, before.owner, Mail(before.id, "taken"))

@@ -84,7 +84,7 @@ class Postgres(Database):
                 connection.close()
 
     @contextmanager
-    def session(self, write: bool = False) -> Iterator[Session]:
+    def session(self, write: bool = False, sync: bool = True) -> Iterator[Session]:
         connection = None
         try:
             connection = self._borrow()

@@ -26,6 +26,7 @@ class Append(NamedTuple):
     before: TaskRow
     after: TaskRow
     lines: bytes
+    must_sync: bool
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -56,13 +57,13 @@ def append(session: Session, row_lock: str, appends: Sequence[Append]) -> list[b
             task_id, owner, length = line.split(" ")
             current[task_id] = [owner, int(length)]
     verdicts = []
-    for before, _, _ in appends:
+    for before, *_ in appends:
         verdicts.append(not before.length or current.get(before.id) == [before.owner, before.length])
         if verdicts[-1]:
             current.pop(before.id, None)  # a second writer of the same task is too late
     accepted = [change for change, verdict in zip(appends, verdicts, strict=True) if verdict]
     insert(session, "agentctl_tasks", [change.after for change in accepted], _ON_KNOWN_TASK)
-    insert(session, "agentctl_log", [(after.id, after.length, lines) for _, after, lines in accepted if lines])
+    insert(session, "agentctl_log", [(after.id, after.length, lines) for _, after, lines, _ in accepted if lines])
     _count(session, [change.after for change in accepted], +1)
     return verdicts
 

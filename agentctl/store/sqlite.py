@@ -42,6 +42,7 @@ class Sqlite(Database):
         self.name = str(path or "memory")
         self._path = path
         self._writing = threading.Lock()
+        self._syncs: bool | None = None
         self._readers: list[sqlite3.Connection] = []
         self._presence: tuple[sqlite3.Connection, Path] | None = None
         with self._explained():
@@ -76,7 +77,6 @@ class Sqlite(Database):
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.005)
-        self._writer.execute("PRAGMA synchronous = FULL")
         self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
 
     @contextmanager
@@ -90,9 +90,12 @@ class Sqlite(Database):
             raise StoreError(f"The store {self.name} cannot be used: {error.strerror}.", _NOT_WRITABLE[1]) from error
 
     @contextmanager
-    def session(self, write: bool = False) -> Iterator[Session]:
+    def session(self, write: bool = False, sync: bool = True) -> Iterator[Session]:
         with self._explained(), self._writing if write or not self._path else nullcontext():
             if write:
+                if sync != self._syncs:
+                    self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                    self._syncs = sync
                 self._writer.execute("BEGIN IMMEDIATE")
                 with self._writer:
                     yield self._writer
