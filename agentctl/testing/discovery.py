@@ -1,6 +1,5 @@
 """Which agent a test is about."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def server_for(given: str | Server | None, test_folder: Path, pytest_root: Path)
         return given
     try:
         target = _nearest_target(given, test_folder, pytest_root)
-        return load_server(replace(target, project=_ProjectUnderTest(target.project.root, target.project.config)))
+        return load_server(target._replace(project=_ProjectUnderTest(*target.project)))
     except AgentctlError as error:
         report = f"{getattr(error, 'trace', '')}\n{error}".strip()
     pytest.fail(report, pytrace=False)
