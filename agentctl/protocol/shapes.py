@@ -215,6 +215,23 @@ class PageShape(Shape, Generic[P, R, S]):
         return calls.Page([task.model() for task in self.tasks], self.next_page_token, self.page_size, self.total_size)
 
 
+def by_name(part: Any, role: Any, state: Any) -> dict[str, Any]:
+    """The shapes of one version."""
+    whole: dict[str, Any] = {
+        "status": StatusShape,
+        "task": TaskShape,
+        "statusUpdate": StatusUpdateShape,
+        "page": PageShape,
+    }
+    return {
+        "part": part,
+        "message": MessageShape[part, role],
+        "artifact": ArtifactShape[part],
+        "artifactUpdate": ArtifactUpdateShape[part],
+        **{name: shape[part, role, state] for name, shape in whole.items()},
+    }
+
+
 class GetParams(Shape):
     id: Name
     history_length: Count | None = None

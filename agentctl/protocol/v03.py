@@ -131,17 +131,7 @@ class DeleteWebhookParams(Shape):
 class Codec03(Codec):
     version = "0.3"
     extensions_header = "X-A2A-Extensions"
-    shapes: ClassVar[dict[str, Any]] = {
-        "part": PartShape,
-        "file": FileShape,
-        "message": shapes.MessageShape[PartShape, Role],
-        "artifact": shapes.ArtifactShape[PartShape],
-        "status": shapes.StatusShape[PartShape, Role, State],
-        "task": shapes.TaskShape[PartShape, Role, State],
-        "statusUpdate": shapes.StatusUpdateShape[PartShape, Role, State],
-        "artifactUpdate": shapes.ArtifactUpdateShape[PartShape],
-        "page": shapes.PageShape[PartShape, Role, State],
-    }
+    shapes: ClassVar[dict[str, Any]] = shapes.by_name(PartShape, Role, State) | {"file": FileShape}
     methods: ClassVar[dict[str, tuple[str, Any]]] = {
         "message/send": ("send", SendParams),
         "message/stream": ("stream", SendParams),

@@ -131,16 +131,7 @@ class DeleteWebhookParams(Shape):
 class Codec10(Codec):
     version = "1.0"
     extensions_header = "A2A-Extensions"
-    shapes: ClassVar[dict[str, Any]] = {
-        "part": PartShape,
-        "message": shapes.MessageShape[PartShape, WireRole],
-        "artifact": shapes.ArtifactShape[PartShape],
-        "status": shapes.StatusShape[PartShape, WireRole, WireState],
-        "task": shapes.TaskShape[PartShape, WireRole, WireState],
-        "statusUpdate": shapes.StatusUpdateShape[PartShape, WireRole, WireState],
-        "artifactUpdate": shapes.ArtifactUpdateShape[PartShape],
-        "page": shapes.PageShape[PartShape, WireRole, WireState],
-    }
+    shapes: ClassVar[dict[str, Any]] = shapes.by_name(PartShape, WireRole, WireState)
     methods: ClassVar[dict[str, tuple[str, Any]]] = {
         "SendMessage": ("send", SendParams),
         "SendStreamingMessage": ("stream", SendParams),

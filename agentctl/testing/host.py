@@ -8,8 +8,9 @@ import asyncio
 import threading
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from agentctl.http.listener import new_loop, run_loop
 from agentctl.protocol.stamps import StableStamps
