@@ -148,7 +148,7 @@ def test_a_global_agentctl_uses_the_projects_environment_and_sees_packages_arriv
     project.save("[late.WORD, sys.prefix]", "import late, sys")
     server = dev()
     server.wait_for_log("No module named 'late'")
-    for word in ("installed", "upgraded!"):
+    for word in ("installed", "upgraded"):
         (packages / "late.py").write_text(f"WORD = {word!r}")
         (packages / f"late-{word}.dist-info").mkdir()
         assert server.client().send().text == str([word, str(project.folder / ".venv")]) != str([word, sys.prefix])
