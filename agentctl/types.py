@@ -3,7 +3,10 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from a2a.compat.v0_3.types import *  # noqa: F403
+    try:
+        from a2a.compat.v0_3.types import *  # noqa: F403
+    except ImportError:
+        from a2a.types import *  # type: ignore[assignment]  # noqa: F403
 else:
     from agentctl.authoring.sdk import pydantic_types as _pydantic_types
 

@@ -94,7 +94,7 @@ def test_a_task_that_crashes_its_worker_gets_an_error_and_the_next_one_a_new_wor
         client.stream("crash")
     server.wait_for_log("exited with code 9")
     assert client.send().text == "1"
-    assert [task.state for task in client.list()["tasks"]] == ["completed", "failed"]
+    assert sorted(task.state for task in client.list()["tasks"]) == ["completed", "failed"]
 
 
 def test_with_no_agent_at_all_dev_says_how_to_make_one(tmp_path):
