@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from agentctl.client.conversation import Conversation
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command()(chat)
 
 

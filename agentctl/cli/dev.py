@@ -8,7 +8,7 @@ from agentctl.cli.server_options import Cors, Host, NoAuth, Port, PublicUrl, Sto
 from agentctl.errors import UsageError
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command()(dev)
 
 

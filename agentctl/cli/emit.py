@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 _PINS = "Ids and times"
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     group = typer.Typer(
         help="Print the frames that one yield sends. Each kind runs with no arguments, on a sample.",
         no_args_is_help=True,
         subcommand_metavar="KIND [VALUE]...",
     )
     app.add_typer(group, name="emit")
+    if arguments is None:
+        return
     from agentctl.authoring.catalog import CATALOG, EXPRESSION
 
     kinds = {**CATALOG, EXPRESSION.kind: EXPRESSION}

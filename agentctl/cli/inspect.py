@@ -33,7 +33,7 @@ _ADDRESS = re.compile(r"(?i)\w\w+://|(\[[\da-f:]+\]|[\w.-]+):\d+(/|$)")
 _CAPTURE_NAME = re.compile(r"(?i)\.(sse|json|jsonl|ndjson|txt|log)$")
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     epilog = "Exits with 1 if a check finds an error, or if a local agent raises an exception."
     app.command(epilog=epilog)(inspect)
 

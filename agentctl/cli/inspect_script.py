@@ -45,4 +45,6 @@ class Script:
         if outcome.state in WAITING:
             report.remark("The agent waits for a reply. Add --reply TEXT to give one.")
         if self.replies:
-            report.remark(f"No question came for --reply {text_of(self.replies[0])!r}, so it was not sent.", is_warning=True)
+            report.remark(
+                f"No question came for --reply {text_of(self.replies[0])!r}, so it was not sent.", is_warning=True
+            )

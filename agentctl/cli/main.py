@@ -14,6 +14,7 @@ from agentctl.cli.command import Command
 from agentctl.errors import AgentctlError
 
 # Each is a module here with `register(app, arguments)`, and imports what it works with only when it runs.
+# `arguments` is None when the command is only being listed.
 COMMANDS = ("new", "dev", "emit", "inspect", "send", "chat", "task", "serve")
 
 
@@ -39,6 +40,7 @@ def _root(
 def build_app(arguments: list[str]) -> typer.Typer:
     """Typer works through every command that it is given, so it gets only the one that is called."""
     called = arguments[:1] if arguments and arguments[0] in COMMANDS else None
+    is_completing = "_AGENTCTL_COMPLETE" in os.environ
     app = typer.Typer(
         name="agentctl",
         cls=_InOrderOfUse,
@@ -49,7 +51,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
     )
     app.callback()(_root if not called else lambda: None)
     for name in called or COMMANDS:
-        import_module(f"agentctl.cli.{name}").register(app, arguments[1:] if called else [])
+        import_module(f"agentctl.cli.{name}").register(app, arguments[1:] if called else [] if is_completing else None)
     _make_quick(app, arguments)
     return app
 

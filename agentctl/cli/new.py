@@ -15,7 +15,7 @@ T = TypeVar("T")
 _DEFAULT_NAME = "my-agent"
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command(epilog="With no NAME it asks on a terminal, and takes the defaults anywhere else.")(new)
 
 

@@ -7,7 +7,7 @@ from agentctl.cli import client_options as options
 from agentctl.errors import UsageError
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command()(send)
 
 

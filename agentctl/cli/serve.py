@@ -6,7 +6,7 @@ from typer import Option
 from agentctl.cli.server_options import Cors, Host, NoAuth, Port, PublicUrl, Store, TargetArgument
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command(epilog="Limits and the other settings are AGENTCTL_* variables: see docs/settings.md.")(serve)
 
 

@@ -11,7 +11,7 @@ Id = Annotated[str, Argument(metavar="ID", help="The task's id.")]
 State = StrEnum("State", {state: state for state in STATES if state != "unknown"})  # type: ignore[misc]
 
 
-def register(app: typer.Typer, arguments: list[str]) -> None:
+def register(app: typer.Typer, arguments: list[str] | None) -> None:
     group = typer.Typer(no_args_is_help=True, help="List, get, cancel and follow an agent's tasks.")
     group.command("list")(list_tasks)
     group.command()(get)
