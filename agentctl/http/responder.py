@@ -110,7 +110,8 @@ class Responder:
         except OSError:  # how newer ASGI servers say that the client has gone
             raise ClientDisconnect from None
         self._is_writing = False
-        self._last_write = monotonic()
+        if data:
+            self._last_write = monotonic()
 
     def write_now(self, data: bytes) -> bool:
         """Write on the caller's own stack, which saves a third of a frame's cost. Only for a `send` that does not care

@@ -97,6 +97,14 @@ def test_a_task_that_crashes_its_worker_gets_an_error_and_the_next_one_a_new_wor
     assert sorted(task.state for task in client.list()["tasks"]) == ["completed", "failed"]
 
 
+def test_a_stalled_reader_gets_every_frame_through_the_supervisor(lab):
+    server = lab(command="dev")
+    client = server.client()
+    with client.open("stream", client.message("flood 20000"), strict=False) as results:
+        server.wait_for_file("flooded-20000")
+        assert text_in(results).split() == [str(number) for number in range(20_000)]
+
+
 def test_with_no_agent_at_all_dev_says_how_to_make_one(tmp_path):
     done = agentctl("dev", "--port", "0", cwd=tmp_path)
     assert done.returncode == 1

@@ -152,6 +152,13 @@ def test_a_quiet_stream_gets_comments_and_a_slow_document_gets_spaces(shared_lab
         assert b'"text":"before after"' in b"".join(pieces)
 
 
+def test_a_stream_whose_task_only_records_steps_still_gets_comments(shared_lab):
+    client = shared_lab.client()
+    with client.http.stream("POST", client.url, json=client.request("stream", client.message("steps done"))) as events:
+        assert ": keep-alive" in events.iter_lines()
+    shared_lab.touch("done")
+
+
 def test_a_stalled_reader_loses_no_frame_holds_no_one_up_and_costs_bounded_memory(lab):
     server = lab()
     client = server.client()

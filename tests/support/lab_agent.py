@@ -93,6 +93,9 @@ async def lab(message: UserMessage, context: RunContext):
                 await gate(f"started-{argument}")
                 yield InputRequired("go on?")
                 await step
+            case "steps":
+                while not Path(argument).exists():
+                    await context.once(str(time.time_ns()), lambda: time.sleep(0.05))
             case "echo":
                 yield AgentArtifact(parts=message.parts[1:], metadata=message.metadata or None)
                 yield argument
