@@ -2,23 +2,18 @@
 
 import importlib
 import os
-import sysconfig
 import traceback
 from pathlib import Path
 
 from agentctl.errors import AgentctlError
 
 _OURS = Path(__file__).parent
-# Not on first use: that may be inside an import hook, and sysconfig imports modules of its own.
-_LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
-
-
-def package_folders() -> set[Path]:
-    return {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
+_STANDARD_LIBRARY = f"{Path(os.__file__).parent}{os.sep}"
+_PACKAGE_FOLDERS = f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}"
 
 
 def is_library_file(filename: str) -> bool:
-    return filename.startswith(_LIBRARIES) or f"{os.sep}site-packages{os.sep}" in filename
+    return filename.startswith(_STANDARD_LIBRARY) or any(folder in filename for folder in _PACKAGE_FOLDERS)
 
 
 def summary(error: BaseException) -> str:

@@ -18,6 +18,7 @@ from agentctl.settings import Settings, load_settings
 if TYPE_CHECKING:
     from agentctl.http.app import AgentApp
     from agentctl.http.auth import Authenticator, AuthHook
+    from agentctl.http.production import Share
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -133,9 +134,12 @@ class Server:
         """Serve in this process until it is told to stop. Keywords are settings, as flags are for `agentctl serve`."""
         if being_loaded.get():
             return
-        from agentctl.http.production import serve
-
         target = self._target()
         target.project.export_dotenv()
-        chosen = load_settings(target, {"host": host, "port": port, **settings})
-        serve(self.definition, chosen, self.authenticator(chosen))
+        self.serve(load_settings(target, {"host": host, "port": port, **settings}))
+
+    def serve(self, settings: Settings, share: "Share | None" = None) -> None:
+        """What `run` and `agentctl serve` do once they have the settings."""
+        from agentctl.http.production import serve
+
+        serve(self.definition, settings, self.authenticator(settings), share)

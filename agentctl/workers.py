@@ -5,13 +5,12 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.http.listener import listen
-from agentctl.http.production import serve
+from agentctl.http.production import Share
 from agentctl.loader import load_server
 from agentctl.project import Target
 from agentctl.runtime.logs import configure_logs
@@ -20,16 +19,6 @@ from agentctl.settings import Settings
 
 _CANNOT_START = 3  # a worker's exit code when trying again would not help
 _RESTART_PAUSE = 0.5
-
-
-def serve_target(
-    target: Target,
-    settings: Settings,
-    listener: socket.socket | None = None,
-    wait_for_dismissal: Callable[[], object] | None = None,
-) -> None:
-    server = load_server(target)
-    serve(server.definition, settings, server.authenticator(settings), listener, wait_for_dismissal)
 
 
 def serve_with_workers(target: Target, settings: Settings) -> None:
@@ -77,7 +66,7 @@ def serve_with_workers(target: Target, settings: Settings) -> None:
 
 def _work(target: Target, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
     try:
-        serve_target(target, settings, listener, lambda: wait([pipe]))
+        load_server(target).serve(settings, Share(listener, lambda: wait([pipe])))
     except AgentctlError as error:
         error.args = tuple(arg[:2000] for arg in error.args)  # the pipe is read only after this process has ended
         pipe.send(error)

@@ -1,25 +1,23 @@
 """SenseSpace's cards. `text` goes before the placeholder; yielding an `artifact_id` again replaces its card."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+from msgspec import Struct, field
 
 from agentctl.authoring.ids import new_artifact_id
 from agentctl.protocol.model import JsonObject
 
 
-@dataclass(kw_only=True)
-class CardWrapper(ABC):
+class CardWrapper(Struct, kw_only=True):
     type: ClassVar[str]
 
     text: str = ""
     artifact_id: str = field(default_factory=new_artifact_id)
 
-    @abstractmethod
-    def payload(self) -> JsonObject: ...
+    def payload(self) -> JsonObject:
+        raise NotImplementedError
 
 
-@dataclass
 class Tool(CardWrapper):
     """A tool call and its result."""
 
@@ -32,7 +30,6 @@ class Tool(CardWrapper):
         return {"tool": self.name, "result": self.result}
 
 
-@dataclass
 class MiniApp(CardWrapper):
     """A button that opens a registered miniapp. The URL must be on the domain registered for `id`."""
 
@@ -45,7 +42,6 @@ class MiniApp(CardWrapper):
         return {"id": self.id, "url": self.url}
 
 
-@dataclass
 class Payment(CardWrapper):
     """A request to confirm a payment intent."""
 

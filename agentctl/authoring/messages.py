@@ -2,7 +2,6 @@
 
 import builtins
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct
@@ -10,14 +9,16 @@ from msgspec import Struct
 from agentctl.protocol.model import Artifact, JsonObject, Message, Part, Role, text_of
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     """A file that came inline (`bytes`) or as a link (`url`). A link is never fetched for you."""
 
     name: str | None = None
     media_type: str | None = None
-    bytes: builtins.bytes | None = field(default=None, repr=False)
+    bytes: builtins.bytes | None = None
     url: str | None = None
+
+    def __repr__(self) -> str:  # the bytes may be many
+        return f"File(name={self.name!r}, media_type={self.media_type!r}, url={self.url!r})"
 
 
 class Content(Struct):

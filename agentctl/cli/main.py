@@ -70,7 +70,7 @@ def _make_quick(app: typer.Typer, arguments: list[str]) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # imports make many objects and little garbage: looking for it is a tenth of a start
+    gc.set_threshold(70_000)  # imports make many objects and little garbage: looking for it is a tenth of a start
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -29,9 +29,15 @@ def serve(
     from agentctl.cli.environment import enter_project_environment
     from agentctl.project import find_target
     from agentctl.settings import load_settings
-    from agentctl.workers import serve_target, serve_with_workers
 
     found = find_target(target)
     enter_project_environment(found.project)
     settings = load_settings(found, flags)
-    (serve_with_workers if settings.workers > 1 else serve_target)(found, settings)
+    if settings.workers > 1:
+        from agentctl.workers import serve_with_workers
+
+        serve_with_workers(found, settings)
+    else:
+        from agentctl.loader import load_server
+
+        load_server(found).serve(settings)

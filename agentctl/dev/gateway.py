@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from agentctl.dev import relay
@@ -11,7 +10,7 @@ from agentctl.dev.pool import WorkerProcess
 from agentctl.dev.supervisor import Reporter, Supervisor
 from agentctl.http.body import read_json_body
 from agentctl.http.guards import Guard, Headers, headers_of, is_direct_local, with_cors
-from agentctl.http.responder import Responder, refuse, requested_codec
+from agentctl.http.responder import ClientLeft, Responder, refuse, requested_codec
 from agentctl.protocol import jsonrpc, versions
 from agentctl.protocol.card import CARD_PATH, Profile, Skill, agent_card
 from agentctl.protocol.jsonrpc import Code, RpcError
@@ -42,7 +41,7 @@ class Gateway:
                 self._own_guard.check(scope, headers)
                 return await self._playground(scope, receive, send)
             self._guard.check(scope, headers)
-            with suppress(ClientDisconnect):
+            with suppress(ClientLeft):
                 await self._agent(scope, receive, send)
         except RpcError as error:
             self._reporter.notice(f"Refused a request. {error}")

@@ -3,6 +3,7 @@
 import asyncio
 import glob
 import os
+import sysconfig
 import time
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -16,7 +17,6 @@ from agentctl.dev.relevance import CONFIGURATION, Relevance
 from agentctl.dev.status import DevStatus, Problem
 from agentctl.dev.watcher import Watcher
 from agentctl.errors import AgentctlError, UsageError
-from agentctl.faults import package_folders
 from agentctl.project import STATE_FOLDER
 from agentctl.store.journal import settle
 
@@ -63,7 +63,8 @@ class Supervisor:
         settings = self.plan.settings
         # Above all not the store: reading it here would drop this process's locks on it.
         ignore = [*settings.ignore, STATE_FOLDER, *(glob.escape(settings.store) + end for end in ("", "-*"))]
-        self._files = Files(self._root, settings.watch, ignore, package_folders())
+        packages = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
+        self._files = Files(self._root, settings.watch, ignore, packages)
         if self._files.is_truncated:
             size = f"{MAX_FILES:,} files or {MAX_FOLDERS:,} folders"
             self._reporter.notice(

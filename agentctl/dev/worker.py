@@ -112,8 +112,7 @@ class Worker:
         return AgentApp(server.definition, prepare.settings, auth, observer=self._observer, store=store, mode="dev")
 
     async def _serve(self, app: AgentApp, listener: socket.socket) -> None:
-        await app.start()
-        assert app.service
+        owner = await app.start()
         answer = partial(relay.answer, app, self._link.secret, self._observer.sent)
         await asyncio.start_server(answer, sock=listener, backlog=1024)
         url = app.settings.public_url or f"http://{address_of(app.settings.host, app.settings.port)}/"
@@ -123,7 +122,7 @@ class Worker:
 
         order = await in_background(self._orders.get)
         if order == "retire":
-            stopped, idle = in_background(self._orders.get), asyncio.create_task(app.service.owner.until_idle())
+            stopped, idle = in_background(self._orders.get), asyncio.create_task(owner.until_idle())
             await asyncio.wait([stopped, idle], return_when=asyncio.FIRST_COMPLETED)
             order = stopped.result() if stopped.done() else Stop("The agent was reloaded")
         await app.drain(0, order.cause)

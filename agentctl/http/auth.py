@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
-from starlette.requests import Request
 from starlette.types import Scope
 
 from agentctl.authoring.context import Caller
@@ -14,7 +14,10 @@ from agentctl.protocol.jsonrpc import Code, RpcError
 from agentctl.protocol.model import JsonObject
 from agentctl.runtime.driver import call_hook
 
-AuthHook = Callable[[Request], Awaitable[Caller | str | None] | Caller | str | None]
+if TYPE_CHECKING:
+    from starlette.requests import Request
+
+AuthHook = Callable[["Request"], Awaitable[Caller | str | None] | Caller | str | None]
 
 BEARER: JsonObject = {"type": "http", "scheme": "bearer"}
 
@@ -26,6 +29,8 @@ class Authenticator:
         self._is_async = any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__)))
 
     async def identify(self, scope: Scope) -> Caller:
+        from starlette.requests import Request  # an agent with no auth starts sooner without it
+
         found = await call_hook(partial(self._hook, Request(scope)), self._is_async)
         if not found:
             message = "This agent needs valid credentials. Its card says which kind."

@@ -1,9 +1,9 @@
 """Reading a request's body, within the limits."""
 
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from agentctl.http.guards import Headers
+from agentctl.http.responder import ClientLeft
 from agentctl.protocol.jsonrpc import Code, RpcError
 
 
@@ -20,7 +20,7 @@ async def read_json_body(receive: Receive, headers: Headers, limit: int) -> byte
     while True:
         event = await receive()
         if event["type"] == "http.disconnect":
-            raise ClientDisconnect
+            raise ClientLeft
         chunks.append(event.get("body", b""))
         size += len(chunks[-1])
         if size > limit:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from agentctl import faults
@@ -11,7 +10,7 @@ from agentctl.errors import StoreError
 from agentctl.http.auth import Authenticator
 from agentctl.http.body import read_json_body
 from agentctl.http.guards import Headers, is_direct_local
-from agentctl.http.responder import Responder, refuse, requested_codec, requested_version
+from agentctl.http.responder import ClientLeft, Responder, refuse, requested_codec, requested_version
 from agentctl.protocol import calls, jsonrpc, versions
 from agentctl.protocol.codec import Codec
 from agentctl.protocol.frames import Framer
@@ -35,13 +34,13 @@ _NOT_SENT = (Received, Effect)
 class Endpoint:
     def __init__(self, runtime: Runtime, auth: Authenticator | None, push: "Push | None", mode: Mode) -> None:
         self._runtime = runtime
-        self._owner = runtime.owner
+        self.owner = runtime.owner
         self._auth = auth
         self._push = push
         self._mode = mode
 
     async def __call__(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-        settings = self._owner.settings
+        settings = self.owner.settings
         request_headers.set(headers)
         is_developer = self._mode == "dev" and is_direct_local(scope, headers)
         try:
@@ -69,7 +68,7 @@ class Endpoint:
                 call = codec.read_call(request)
                 if isinstance(call, calls.Send):
                     received = self._received(call, codec, request_id, headers, requester, responder)
-                    received.request = body.decode() if self._owner.observer.traces else None
+                    received.request = body.decode() if self.owner.observer.traces else None
                     del body, document, request  # a large file need not stay in memory three more times
                     result = await self._send(call, received, codec, requester)
                 else:
@@ -79,7 +78,7 @@ class Endpoint:
                     await _stream(result, framer, responder, is_direct=self._mode != "mounted")
                 else:
                     await responder.finish(jsonrpc.dump_result(request_id, result))
-            except ClientDisconnect:
+            except ClientLeft:
                 raise
             except (Exception, SystemExit) as error:
                 public = self._public(error, is_developer)
@@ -89,10 +88,10 @@ class Endpoint:
     def _public(self, error: BaseException, is_developer: bool) -> RpcError:
         """What a client may know of an error. The rest goes to the log."""
         if isinstance(error, RpcError):
-            self._owner.observer.refused(error)
+            self.owner.observer.refused(error)
             return error
-        reference = self._owner.stamps.reference()
-        self._owner.observer.failed(None, reference, error)
+        reference = self.owner.stamps.reference()
+        self.owner.observer.failed(None, reference, error)
         if is_developer:
             return RpcError(Code.INTERNAL_ERROR, faults.summary(error).encode(errors="replace").decode())
         subject = f"The task store {error.problem}" if isinstance(error, StoreError) else "The agent failed"
@@ -113,13 +112,13 @@ class Endpoint:
         responder: Responder,
     ) -> Received:
         active = None
-        if declared := self._owner.agent.profile.extensions:
+        if declared := self.owner.agent.profile.extensions:
             listed = b",".join(headers.get(name, b"") for name in (b"a2a-extensions", b"x-a2a-extensions"))
             asked = {uri.strip() for uri in listed.decode(errors="replace").split(",")}
             active = negotiate_extensions(declared, asked)
             if active:
                 responder.headers.append((codec.extensions_header.lower().encode(), ", ".join(active).encode()))
-        now, trusted = self._owner.stamps.now(), requester.is_developer
+        now, trusted = self.owner.stamps.now(), requester.is_developer
         return Received(
             call.message, now, codec.version, request_id, call.history_length, active, call.metadata, trusted
         )

@@ -25,7 +25,8 @@ _OPEN_FILES = 24_000
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        family, _, _, _, address = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM)[0]
+        # As bytes, or Python first loads its codec for international names.
+        family, _, _, _, address = socket.getaddrinfo(host.encode() or None, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:

@@ -1,8 +1,10 @@
 """Serving one agent in one process, with no watcher, playground or traceback."""
 
 import asyncio
+import gc
 import socket
 from collections.abc import Callable
+from typing import NamedTuple
 
 from agentctl.authoring.agent import Agent
 from agentctl.http.app import AgentApp
@@ -14,21 +16,22 @@ from agentctl.runtime.observer import logger
 from agentctl.settings import Settings
 
 
-def serve(
-    agent: Agent,
-    settings: Settings,
-    auth: Authenticator | None,
-    listener: socket.socket | None = None,
-    wait_for_dismissal: Callable[[], object] | None = None,
-) -> None:
-    """Returns after a stop signal and the drain. A worker also stops when `wait_for_dismissal` returns."""
+class Share(NamedTuple):
+    """What a worker has of `serve --workers`. It stops when `wait_for_dismissal` returns."""
+
+    listener: socket.socket
+    wait_for_dismissal: Callable[[], object]
+
+
+def serve(agent: Agent, settings: Settings, auth: Authenticator | None, share: Share | None = None) -> None:
+    """Returns after a stop signal and the drain."""
     require_auth_if_exposed(settings, has_auth=auth is not None)
     configure_logs(settings)
-    listener = listener or listen(settings.host, settings.port)
-    run_loop(_serve(AgentApp(agent, settings, auth, mode="serve"), listener, wait_for_dismissal))
+    listener = share.listener if share else listen(settings.host, settings.port)
+    run_loop(_serve(AgentApp(agent, settings, auth, mode="serve"), listener, share))
 
 
-async def _serve(app: AgentApp, listener: socket.socket, wait_for_dismissal: Callable[[], object] | None) -> None:
+async def _serve(app: AgentApp, listener: socket.socket, share: Share | None) -> None:
     stop = asyncio.Event()
 
     async def drained() -> None:
@@ -36,11 +39,12 @@ async def _serve(app: AgentApp, listener: socket.socket, wait_for_dismissal: Cal
         logger.info("Stopping. Running tasks have %g seconds to finish.", app.settings.drain_timeout)
         await app.drain(app.settings.drain_timeout)
 
-    if wait_for_dismissal:
-        in_background(wait_for_dismissal).add_done_callback(lambda _: stop.set())
+    if share:
+        in_background(share.wait_for_dismissal).add_done_callback(lambda _: stop.set())
     with on_stop_signal(stop.set):
         async with app.lifespan():
-            assert app.store
+            store = (await app.start()).store
             url = f"http://{address_of(*listener.getsockname()[:2])}/"
-            logger.info("Serving %s at %s with the store %s", app.agent.profile.name, url, app.store.database.name)
+            logger.info("Serving %s at %s with the store %s", app.agent.profile.name, url, store.database.name)
+            gc.freeze()  # what was imported stays, so no collection need pause requests to look at it
             await serve_until(app, listener, drained())

@@ -8,7 +8,6 @@ from types import TracebackType, coroutine
 from typing import Any, Self
 from urllib.parse import parse_qs
 
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from agentctl.http.guards import Headers
@@ -26,6 +25,10 @@ _EVENTS = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),  # or nginx holds frames back
 ]
+
+
+class ClientLeft(Exception):
+    """The connection has closed, so there is no one to answer."""
 
 
 class Responder:
@@ -57,7 +60,7 @@ class Responder:
         self._stop_minding()
         if self._client_left and isinstance(error, asyncio.CancelledError) and self._handler:
             return self._handler.uncancel() == 0
-        return isinstance(error, ClientDisconnect)
+        return isinstance(error, ClientLeft)
 
     def _start_minding(self) -> None:
         self._minder = asyncio.create_task(self._mind())
@@ -70,7 +73,7 @@ class Responder:
     async def _mind(self) -> None:
         departure = asyncio.create_task(self._departure())
         try:
-            with suppress(ClientDisconnect):
+            with suppress(ClientLeft):
                 while not departure.done():
                     quiet_for = 0.0 if self._is_writing else monotonic() - self._last_write
                     if quiet_for >= QUIET_SECONDS - 0.01:
@@ -108,7 +111,7 @@ class Responder:
                 await self._send({"type": "http.response.start", "status": self._status, "headers": self.headers})
             await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
         except OSError:  # how newer ASGI servers say that the client has gone
-            raise ClientDisconnect from None
+            raise ClientLeft from None
         self._is_writing = False
         if data:
             self._last_write = monotonic()

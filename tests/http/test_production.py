@@ -30,6 +30,22 @@ HOOKS = """
 """
 
 
+def test_a_card_and_a_task_need_none_of_what_is_slow_to_import(serve):
+    source = """
+        import sys
+        from agentctl import Server
+        server = Server()
+        @server.agent()
+        def imported():
+            return {"modules": sorted(sys.modules)}
+    """
+    client = serve(source).client()
+    assert client.http.get(client.url + ".well-known/agent-card.json").json()["name"] == "imported"
+    modules = set(client.send().parts[0]["data"]["modules"])
+    assert "uvicorn" in modules
+    assert not modules & {"a2a", "httpx", "pydantic", "rich", "starlette.requests", "starlette.routing"}
+
+
 def workers_of(server):
     return [child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())]
 

@@ -235,5 +235,8 @@ def test_the_card_suits_both_versions_gives_the_address_used_and_can_be_cached(s
         assert [(one.protocol_version, one.url) for one in offered] == [("1.0", client.url), ("0.3", client.url)]
     assert response.headers["cache-control"] == "max-age=300"
     assert client.http.get(client.url + CARD, headers={"if-none-match": response.headers["etag"]}).status_code == 304
+    head = client.http.head(client.url + CARD)
+    assert (head.status_code, head.content, head.headers["content-length"]) == (200, b"", str(len(response.content)))
+    assert client.http.post(client.url + CARD, json={}).status_code == 405
     for host, url in (("localhost:1234", "http://localhost:1234/"), ("0.0.0.0:1234", client.url)):
         assert client.http.get(client.url + CARD, headers={"host": host}).json()["url"] == url
