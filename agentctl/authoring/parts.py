@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from agentctl.authoring import sdk
 from agentctl.authoring.messages import File
 from agentctl.errors import AuthorError
 from agentctl.protocol.model import Part
-from agentctl.protocol.values import capture, capture_text, is_pydantic_model
+from agentctl.protocol.values import capture, capture_text, is_pydantic_class
 
 if TYPE_CHECKING:
     from mimetypes import MimeTypes
@@ -36,15 +36,17 @@ def read_part(value: object, path: str = "value") -> Part | None:
         return Part("file", raw=bytes(value), media_type=_BINARY)
     if isinstance(value, Path):
         return file_part(value)
-    return Part("data", data=capture(value, path)) if _is_data(value) else None
+    kind: type = type(value)
+    return Part("data", data=capture(value, path)) if _is_data(kind) else None
 
 
-def _is_data(value: object) -> bool:
-    if isinstance(value, dict | list):
+@lru_cache(maxsize=256)
+def _is_data(kind: type) -> bool:
+    if issubclass(kind, dict | list):
         return True
-    if isinstance(value, type) or any(base.__module__.startswith("agentctl.") for base in type(value).__mro__):
+    if any(base.__module__.startswith("agentctl.") for base in kind.__mro__):
         return False
-    return isinstance(value, Mapping | msgspec.Struct) or dataclasses.is_dataclass(value) or is_pydantic_model(value)
+    return issubclass(kind, Mapping | msgspec.Struct) or dataclasses.is_dataclass(kind) or is_pydantic_class(kind)
 
 
 def _copy(part: Part, path: str) -> Part:

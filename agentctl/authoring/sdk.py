@@ -17,7 +17,7 @@ from agentctl.authoring.ids import UNNAMED
 from agentctl.protocol.jsonrpc import dump
 from agentctl.protocol.model import Message, Part
 from agentctl.protocol.shapes import camel_case
-from agentctl.protocol.values import NotJsonError, capture, is_pydantic_model
+from agentctl.protocol.values import NotJsonError, capture, is_pydantic_class
 from agentctl.protocol.versions import CODECS
 
 _SHAPES = {
@@ -75,7 +75,7 @@ def _fields_of(value: Any) -> Any:
     """Not `model_dump`, which would also rewrite the author's data and hide where a fault in it is."""
     if type(value) is list:
         return list(map(_fields_of, value))
-    if not (name_of(value) and is_pydantic_model(value)):
+    if not (name_of(value) and is_pydantic_class(type(value))):
         return value
     fields = vars(value)
     if "root" in fields:

@@ -3,7 +3,6 @@
 `P`, `R` and `S` stand for a version's own part, role and state.
 """
 
-import base64
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -68,9 +67,9 @@ class Time:
 class Base64:
     def __init__(self, text: str) -> None:
         # ProtoJSON allows the URL alphabet and no padding, and the base64 command wraps lines.
-        text = text.replace("\n", "").replace("\r", "")
+        text = text.replace("\n", "").replace("\r", "").replace("-", "+").replace("_", "/")
         try:
-            self.value = base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+            self.value = msgspec.convert(text + "=" * (-len(text) % 4), bytes)
         except ValueError:
             raise ValueError("Expected base64") from None
 

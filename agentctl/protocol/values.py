@@ -22,19 +22,19 @@ class NotJsonError(ValueError):
 
 def nests_past(document: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without parsing it."""
-    if document.count(b"[") + document.count(b"{") <= limit:
+    if len(document) <= limit or document.count(b"[") + document.count(b"{") <= limit:
         return False
     structure = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     return any(map(limit.__lt__, accumulate(memoryview(steps).cast("b"))))
 
 
-def is_pydantic_model(value: object) -> bool:
-    return hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump")
+def is_pydantic_class(kind: type) -> bool:
+    return hasattr(kind, "__pydantic_serializer__") and hasattr(kind, "model_dump")
 
 
 def _simplify(value: Any) -> Any:
-    if is_pydantic_model(value):
+    if is_pydantic_class(type(value)):
         return value.model_dump(mode="json")
     if isinstance(value, str):
         return str.__str__(value)
@@ -58,11 +58,11 @@ def capture(value: object, path: str = "value") -> Any:
     except _FAILURES as error:
         _find_fault(value, path, [])
         raise NotJsonError(f"{path} cannot be written as JSON ({error})") from None
-    # The encoder writes NaN and infinity as null, so only then is the slow walk needed.
-    if b"null" in document:
-        _find_fault(value, path, [])
     if nests_past(document, MAX_DEPTH):
         raise NotJsonError(f"{path} is nested more than {MAX_DEPTH} deep")
+    # The encoder writes NaN and infinity as null. So the slow walk is needed only for a null, in a copy that differs.
+    if b"null" in document and not (type(value) in (dict, list) and copy == value):
+        _find_fault(value, path, [])
     return copy
 
 
@@ -76,7 +76,7 @@ def capture_text(text: str, path: str = "text") -> str:
 
 
 def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    if is_pydantic_model(value):
+    if is_pydantic_class(type(value)):
         try:
             return _members(value.model_dump())
         except _FAILURES:
@@ -105,7 +105,7 @@ def _find_fault(value: object, path: str, ancestors: list[int], pydantic_writes_
         if len(ancestors) >= MAX_DEPTH:
             raise NotJsonError(f"{path[:60]}... is nested more than {MAX_DEPTH} deep")
         ancestors.append(id(value))
-        pydantic_writes_it = pydantic_writes_it or is_pydantic_model(value)
+        pydantic_writes_it = pydantic_writes_it or is_pydantic_class(type(value))
         for key, member in members:
             if not (pydantic_writes_it or type(key) is int or (type(key) is str and key.isascii())):
                 _try_encoding(_encode, {key: 0}, f"{path} has the key {key!a}, which JSON cannot hold")

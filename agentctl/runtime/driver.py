@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequ
 from contextlib import aclosing, closing, suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from agentctl.protocol.model import ArtifactUpdate, Event, StatusUpdate
+from agentctl.protocol.model import Event, closes_stream
 
 _RUN_AHEAD = 128  # yields that a thread may make before it waits for the event loop
 _STOP = object()
@@ -28,13 +28,6 @@ class Output(Protocol):
         """None if the agent can go straight on. Else what to await first, which gives the value of its `yield`."""
 
 
-def must_commit_first(event: Event) -> bool:
-    """Changes of state, and the start and end of artifacts. What lies between them streams, as tokens do."""
-    if type(event) is StatusUpdate:
-        return event.status.state != "working"
-    return type(event) is ArtifactUpdate and (not event.append or bool(event.last_chunk))
-
-
 async def drive(call: Callable[[], object], is_async: bool, output: Output) -> None:
     result = call() if is_async else await _Thread(output).run(call)
     # A decorator can hide what a function is, so go by what it gives.
@@ -44,8 +37,12 @@ async def drive(call: Callable[[], object], is_async: bool, output: Output) -> N
         result = await _Thread(output).run(partial(lambda generator: generator, result))
     if inspect.isasyncgen(result):
         await _iterate(result, output)
-    elif (events := output.translate(result, None)) and (pause := output.emit(events)):
-        await pause
+    else:
+        await _emit(output, output.translate(result, None))
+
+
+async def _emit(output: Output, events: Sequence[Event]) -> object:
+    return await pause if events and (pause := output.emit(events)) else None
 
 
 async def call_hook(function: Callable[[], Any], is_async: bool | None = None) -> Any:
@@ -67,13 +64,20 @@ async def _iterate(generator: AsyncGenerator[object, Any], output: Output) -> No
             reply = await pause if pause else None
 
 
+class _Step(NamedTuple):
+    """What a thread has yielded, and what it does next."""
+
+    events: Sequence[Event]
+    then: Literal["runs on", "waits", "ends"]
+
+
 class _Thread:
     """Keeps a sync function on one thread for its whole life, as its connections and thread-locals may need."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
         self._loop = asyncio.get_running_loop()
-        self._yields: asyncio.Queue[tuple[Sequence[Event], bool] | None] = asyncio.Queue()
+        self._steps: asyncio.Queue[_Step] = asyncio.Queue()
         self._replies: SimpleQueue[object] = SimpleQueue()
         self._result: object = None
         self._error: BaseException | None = None
@@ -82,19 +86,21 @@ class _Thread:
     async def run(self, call: Callable[[], object]) -> object:
         work = partial(contextvars.copy_context().run, self._work, call)
         threading.Thread(target=work, name="agentctl-agent", daemon=True).start()
+        last = _Step((), "runs on")
         try:
-            while item := await self._yields.get():
-                events, is_waiting = item
-                pause = self._output.emit(events)
-                reply = await pause if pause else None
-                if is_waiting:
-                    self._replies.put(reply)
+            while last.then != "ends":
+                # What has piled up goes on as one, and so shares a write and a commit.
+                steps = [await self._steps.get(), *(self._steps.get_nowait() for _ in range(self._steps.qsize()))]
+                last = steps[-1]
+                await _emit(self._output, [event for step in steps if step.then == "runs on" for event in step.events])
+                if last.then == "waits":
+                    self._replies.put(await _emit(self._output, last.events))
         except BaseException:
             # A thread cannot be interrupted. It closes its generator at the next yield.
             self._is_stopped = True
             self._replies.put(_STOP)
-            while await self._yields.get():
-                pass
+            while last.then != "ends":
+                last = await self._steps.get()
             if self._error is None:
                 raise
         if self._error:
@@ -107,7 +113,7 @@ class _Thread:
             self._result = self._iterate(result) if inspect.isgenerator(result) else result
         except BaseException as error:
             self._error = error
-        self._post(None)
+        self._post(_Step((), "ends"))
 
     def _iterate(self, generator: Generator[object, Any, object]) -> object:
         with closing(generator):
@@ -120,11 +126,11 @@ class _Thread:
                 events = self._output.translate(value, generator)
                 ahead += 1 + (len(value) // 4096 if type(value) is str else _RUN_AHEAD // 8)
                 # Under a trace, the agent's prints must keep their place among its yields.
-                waits = ahead >= _RUN_AHEAD or self._output.is_traced or any(map(must_commit_first, events))
-                self._post((events, waits))
+                waits = ahead >= _RUN_AHEAD or self._output.is_traced or any(map(closes_stream, events))
+                self._post(_Step(events, "waits" if waits else "runs on"))
                 reply, ahead = (self._replies.get(), 0) if waits else (None, ahead)
         return None
 
-    def _post(self, item: tuple[Sequence[Event], bool] | None) -> None:
+    def _post(self, step: _Step) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._yields.put_nowait, item)
+            self._loop.call_soon_threadsafe(self._steps.put_nowait, step)

@@ -49,7 +49,7 @@ class LiveLog:
     def add(self, events: Sequence[Event]) -> bool:
         """Show events at once, and commit them with the next group. False if a reader has yet to take them."""
         self._tail += events
-        self._weight += self._writer.add(events) + _ENTRY_OVERHEAD
+        self._weight += self._writer.add(events) + _ENTRY_OVERHEAD * len(events)
         self.is_heavy = self._weight > _STRETCH_BYTES
         if self._commits_pending:
             return False

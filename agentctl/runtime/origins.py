@@ -4,21 +4,22 @@ import inspect
 import linecache
 import os
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType
+from types import CodeType, GeneratorType
 from typing import Any
 
 from agentctl.protocol.model import Origin
 
 _MAX_SOURCE_LINES = 8
+# By the code's id, because hashing it reads all of it. Keeping the code keeps that id taken.
+_known: dict[tuple[int, int, str], tuple[Origin, CodeType]] = {}
 
 
 def origin_of(value: object, generator: Any, function: Callable[..., object]) -> Origin:
     """With no generator the value was returned, and the function's `def` stands for it."""
     kind = type(value).__name__
-    while inspect.isgenerator(getattr(generator, "gi_yieldfrom", None)):
+    while type(generator) is GeneratorType and type(generator.gi_yieldfrom) is GeneratorType:
         generator = generator.gi_yieldfrom
-    if frame := getattr(generator, "ag_frame", None) or getattr(generator, "gi_frame", None):
+    if frame := getattr(generator, "gi_frame" if type(generator) is GeneratorType else "ag_frame", None):
         return _at_instruction(frame.f_code, frame.f_lasti, kind)
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
@@ -29,10 +30,12 @@ def origin_of(value: object, generator: Any, function: Callable[..., object]) ->
     return _origin(code, line, line, kind)
 
 
-@lru_cache(maxsize=1024)
 def _at_instruction(code: CodeType, offset: int, kind: str) -> Origin:
-    first, last, _, _ = list(code.co_positions())[offset // 2]
-    return _origin(code, first or code.co_firstlineno, last or first or code.co_firstlineno, kind)
+    key = id(code), offset, kind
+    if key not in _known:
+        first, last, _, _ = list(code.co_positions())[offset // 2]
+        _known[key] = _origin(code, first or code.co_firstlineno, last or first or code.co_firstlineno, kind), code
+    return _known[key][0]
 
 
 def _origin(code: CodeType, first: int, last: int, kind: str) -> Origin:

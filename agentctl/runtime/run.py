@@ -19,7 +19,7 @@ from agentctl.protocol.model import ArtifactUpdate, Event, StatusUpdate, Task, T
 from agentctl.protocol.stamps import Stamps
 from agentctl.protocol.transcript import fold
 from agentctl.runtime import conversation
-from agentctl.runtime.driver import drive, must_commit_first
+from agentctl.runtime.driver import drive
 from agentctl.runtime.effects import Effects
 from agentctl.runtime.livelog import LiveLog
 from agentctl.runtime.observer import Observer
@@ -52,6 +52,13 @@ class Host(Protocol):
 
 class _Ended(BaseException):
     """Unwinds the driver, which closes the generator."""
+
+
+def _must_commit_first(event: StatusUpdate | ArtifactUpdate) -> bool:
+    """Changes of state, and the start and end of artifacts. What lies between them streams, as tokens do."""
+    if isinstance(event, StatusUpdate):
+        return event.status.state != "working"
+    return not event.append or bool(event.last_chunk)
 
 
 def expiry_notice(settings: Settings) -> str:
@@ -158,14 +165,15 @@ class Run:
             raise _Ended
         if self._replay:
             return self._emit_again(self._replay, events)
-        if events and type(events[-1]) is not Token and must_commit_first(events[-1]):
-            return self._commit(events)
+        for event in events:
+            if not isinstance(event, Token) and _must_commit_first(event):
+                return self._commit(events)
         is_sent = self.log.add(events) if events else True
         return None if is_sent and monotonic() < self._slice_end and not self.log.is_heavy else self._give_way()
 
     async def _commit(self, events: Sequence[Event]) -> object:
         last = events[-1]
-        if not isinstance(last, StatusUpdate):
+        if not isinstance(last, StatusUpdate) or last.status.state == "working":
             await self.log.commit(events)
             await self._give_way()
             return None

@@ -6,7 +6,7 @@ from typing import Annotated, Optional
 
 import pytest
 
-from agentctl import InputRequired, RunContext, Server, UserMessage
+from agentctl import AgentArtifact, InputRequired, RunContext, Server, Tool, UserMessage
 from agentctl.authoring.function import AgentFunction
 from agentctl.errors import AuthorError
 from agentctl.protocol.jsonrpc import RpcError
@@ -163,3 +163,20 @@ def test_a_parameter_that_cannot_be_filled_is_refused_at_once(source):
     exec(source, namespace)
     with pytest.raises(AuthorError, match=r"f\(\) has a parameter that cannot be filled"):
         Server().agent()(namespace["f"])
+
+
+def test_a_generator_that_runs_ahead_on_its_thread_sends_the_frames_of_its_async_twin(converse):
+    def mixed():
+        for turn in range(2):
+            for number in range(150):
+                yield from (f"{number} ", AgentArtifact([f"{number}"]), {"n": number}, Tool("t", number), None)
+            yield InputRequired(f"{turn}?")
+        yield AgentArtifact(["last"])
+
+    async def twin():
+        for value in mixed():
+            yield value
+
+    turns = converse(mixed, "go", "a", "b")
+    assert [len(results) for results in turns] == [753, 753, 4]
+    assert turns == converse(twin, "go", "a", "b")

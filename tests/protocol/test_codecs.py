@@ -1,3 +1,4 @@
+import base64
 import json
 
 import msgspec
@@ -86,3 +87,10 @@ def depth(value):
 @given(values, st.integers(0, 4))
 def test_nesting_is_measured_without_being_fooled_by_strings(value, limit):
     assert nests_past(msgspec.json.encode(value), limit) == (depth(value) > limit)
+
+
+@given(st.binary(max_size=200), st.sampled_from([base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes]))
+def test_bytes_are_read_in_either_alphabet_wrapped_or_not_and_padded_or_not(raw, encode):
+    text = encode(raw).decode()
+    for written in (text, text.replace("=", ""), text.replace("\n", "\r\n")):
+        assert CODECS["1.0"].read("part", {"raw": written}).raw == raw

@@ -4,6 +4,7 @@ import re
 import signal
 import uuid
 
+import httpx
 import pytest
 
 from tests.support.processes import eventually
@@ -223,3 +224,28 @@ def test_a_waiting_task_expires(lab):
     eventually(lambda: client.get(task_id).state == "failed")
     with refused(-32004, "No reply came within 0.2 seconds"):
         client.send(taskId=task_id)
+
+
+@pytest.mark.parametrize("keyword", ["def", "async def"])
+def test_every_artifact_that_a_client_has_seen_outlives_kill_9(serve, keyword):
+    source = f"""
+        from itertools import count
+        from agentctl import AgentArtifact, Server
+        server = Server()
+        @server.agent()
+        {keyword} agent():
+            for number in count():
+                yield AgentArtifact([str(number)])
+                yield "."
+    """
+    server, seen = serve(source), []
+    client = server.client()
+    with pytest.raises(httpx.TransportError), client.open("stream", client.message(), strict=False) as results:
+        task = next(results)
+        for result in results:
+            seen += [result.text] * (result.kind == "artifact-update")
+            if len(seen) == 50:
+                server.kill()
+    stored = serve(source).client().get(task["id"])
+    assert stored.state == "failed"
+    assert [artifact["parts"][0]["text"] for artifact in stored["artifacts"]][: len(seen)] == seen
