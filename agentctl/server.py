@@ -17,7 +17,7 @@ from agentctl.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from agentctl.http.app import AgentApp
-    from agentctl.http.auth import Authenticator, AuthHook
+    from agentctl.http.authenticator import Authenticator, AuthHook
     from agentctl.http.production import Share
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -98,7 +98,7 @@ class Server:
         return self._agent
 
     def authenticator(self, settings: Settings) -> "Authenticator | None":
-        from agentctl.http.auth import Authenticator
+        from agentctl.http.authenticator import Authenticator
 
         if self._auth:
             return Authenticator(self._auth, self._auth_scheme)

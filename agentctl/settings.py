@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from agentctl.errors import UsageError
 from agentctl.project import Target
+from agentctl.protocol.addresses import browser_origin
 
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
@@ -88,7 +89,7 @@ def _convert(name: str, value: object, label: str) -> object:
         if name == "public_url":
             return _web_address(converted).rstrip("/") + "/"
         if name == "cors":
-            return tuple(origin if origin == "*" else origin_of(_web_address(origin)) for origin in converted)
+            return tuple(origin if origin == "*" else browser_origin(_web_address(origin)) for origin in converted)
     except ValueError as error:
         problem = re.sub(
             r"`(\w+).*?`", lambda kind: _KINDS.get(kind[1], kind[0]), str(error).removesuffix(", got `str`")
@@ -104,9 +105,3 @@ def _web_address(url: str) -> str:
     if parts.hostname in ("0.0.0.0", "::"):
         raise ValueError(f"no client can reach {parts.hostname}")
     return url
-
-
-def origin_of(url: str) -> str:
-    """As a browser writes it in the Origin header."""
-    parts = urlsplit(url.lower())
-    return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"

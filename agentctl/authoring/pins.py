@@ -6,8 +6,7 @@ from itertools import chain, count
 
 from agentctl.errors import UsageError
 from agentctl.protocol.jsonrpc import RequestId
-from agentctl.protocol.shapes import parse_time
-from agentctl.protocol.stamps import StableStamps, Stamps, as_uuid, random_id
+from agentctl.protocol.stamps import StableStamps, Stamps, as_uuid, parse_time, random_id
 
 _LAST_TIME = parse_time("9999-12-31T23:59:59.999999Z")
 

@@ -15,10 +15,6 @@ from agentctl.protocol.stamps import Stamps
 from agentctl.protocol.versions import CODECS
 
 
-def json_in(frame: Frame) -> bytes:
-    return frame.data[len(b"data: ") : -len(b"\n\n")]
-
-
 class Preview:
     """One imagined request. `error` is the exception that was yielded, if one was."""
 

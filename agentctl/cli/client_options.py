@@ -98,15 +98,14 @@ def connect(
 
 def _dev_server() -> str:
     from agentctl.project import Project, Target
-    from agentctl.protocol.interfaces import is_wildcard
+    from agentctl.protocol.addresses import local_url
     from agentctl.settings import load_settings
 
     project = Project.around(Path.cwd())
     settings = load_settings(Target(project, "agent", None, None, project.root), {})
     if not settings.port:
         raise UsageError("The project's port is 0, so its server could be anywhere.", "Name the agent with -a URL.")
-    host = {"0.0.0.0": "127.0.0.1"}.get(settings.host, "::1") if is_wildcard(settings.host) else settings.host
-    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+    return local_url(settings.host, settings.port).removesuffix("/")
 
 
 def read_timeout(timeout: str | None) -> float | None:

@@ -7,8 +7,8 @@ import time
 from agentctl import __version__
 from agentctl.cli.terminal import err, note, safe
 from agentctl.dev.status import DevStatus
-from agentctl.http.guards import address_of
 from agentctl.project import Target
+from agentctl.protocol.addresses import local_url
 from agentctl.settings import Settings, is_file_store
 
 _NAMED_FILES = 3
@@ -51,7 +51,7 @@ class StatusLines:
             return False
         self._has_banner = True
         settings, card = self._settings, status.card if status else None
-        url = f"http://{address_of(settings.host, settings.port)}/"
+        url = local_url(settings.host, settings.port)
         examples = [example for skill in card["skills"] for example in skill.get("examples", ())] if card else []
         command = ["agentctl", "send", *(examples or ["Hello"])[:1]]
         if (settings.host, settings.port) != (Settings().host, Settings().port):

@@ -80,7 +80,7 @@ def emit(
     timestamp: Annotated[str | None, _pin("the time, such as 2025-11-25T10:25:25Z", "TIME")] = None,
 ) -> None:
     from agentctl.authoring.pins import PinnedStamps, read_request_id
-    from agentctl.authoring.preview import Preview, json_in
+    from agentctl.authoring.preview import Preview
     from agentctl.cli.terminal import data_stream, note, warn, write_bytes
 
     if pretty and output == "json":
@@ -105,7 +105,7 @@ def emit(
         show_yields(steps)
     else:
         frames = [frame for _, made in steps for frame in made]
-        write_bytes(b"".join(json_in(frame) + b"\n" if output == "json" else frame.data for frame in frames))
+        write_bytes(b"".join(frame.json + b"\n" if output == "json" else frame.data for frame in frames))
         if not frames:
             note("That yield sends nothing.")
     gc.freeze()  # or Python spends a tenth of the run on its way out, collecting what the imports made

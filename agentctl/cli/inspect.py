@@ -162,7 +162,7 @@ class _Inspection(SimpleNamespace):
     def _saver(self, resources: ExitStack) -> Callable[[bytes], object]:
         if not self.save:
             return lambda data: None
-        from agentctl.client.saving import CaptureFile
+        from agentctl.client.capture_file import CaptureFile
 
         return resources.enter_context(CaptureFile(self.save)).write
 

@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from agentctl import faults
-from agentctl.authoring.preview import json_in
 from agentctl.cli.inspect_script import Outcome, Script
 from agentctl.cli.views.report import Report, Seen
 from agentctl.errors import AgentctlError, AuthorError, TimedOutError, UsageError
@@ -45,7 +44,7 @@ class _Feed:
         self.outcome.add(frame.result)
         self._save(frame.data)
         self._report.wire(frame.data)
-        self._report.frame(Seen(self._checker.frames, json_in(frame), frame.result, findings, frame.origin))
+        self._report.frame(Seen(self._checker.frames, frame.json, frame.result, findings, frame.origin))
 
     def end(self, is_whole: bool = True) -> None:
         self._report.found(self._checker.end_stream() if is_whole else [])

@@ -37,7 +37,7 @@ def list_tasks(
     from agentctl.cli.views.chat_turn import errors_as_json, print_json
     from agentctl.cli.views.tasks import show_tasks
     from agentctl.protocol.calls import List
-    from agentctl.protocol.shapes import state_of
+    from agentctl.protocol.objects import state_of
 
     with (
         errors_as_json(output == "json"),

@@ -12,12 +12,12 @@ from agentctl.client.failures import RefusedError, describe, http_error, parse
 from agentctl.client.transport import CutOffError, Response, Transport, shown
 from agentctl.errors import AgentctlError, UnreachableError
 from agentctl.protocol import calls
+from agentctl.protocol.addresses import address_of
 from agentctl.protocol.capture import CaptureReader, Piece, Stray
 from agentctl.protocol.checks import Asked
 from agentctl.protocol.checks.plain import decode_plain
 from agentctl.protocol.checks.wire import decode
 from agentctl.protocol.codec import Version
-from agentctl.protocol.interfaces import address_of
 from agentctl.protocol.jsonrpc import dump_request
 from agentctl.protocol.lifecycle import CLOSING, TERMINAL
 from agentctl.protocol.model import Message, Result, StatusUpdate, Task

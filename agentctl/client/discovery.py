@@ -8,10 +8,11 @@ from agentctl.client.failures import NoCardError, describe, http_error, is_out_o
 from agentctl.client.transport import Response, Transport, shown
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.project import read_text
+from agentctl.protocol.addresses import address_of, is_loopback, is_wildcard
 from agentctl.protocol.card import CARD_PATH
 from agentctl.protocol.checks.wire import looks_like_card
 from agentctl.protocol.codec import Version
-from agentctl.protocol.interfaces import Interface, address_of, interfaces_in, is_loopback, is_wildcard
+from agentctl.protocol.interfaces import Interface, interfaces_in
 from agentctl.protocol.model import JsonObject
 from agentctl.protocol.versions import codec_for
 

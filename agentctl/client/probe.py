@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from agentctl.client.capture_file import CaptureFile
 from agentctl.client.connection import UnreachableEndpointError
 from agentctl.client.failures import http_error, is_out_of_reach
 from agentctl.client.remote import RemoteAgent
-from agentctl.client.saving import CaptureFile
 from agentctl.client.transport import Chunk, CutOffError, Response
 from agentctl.client.turn import user_message
 from agentctl.protocol import calls
 from agentctl.protocol.checks import CaptureChecker, Finding, Reading, check_card
 from agentctl.protocol.model import Part
-
-__all__ = ["Chunk", "Probe"]
 
 
 class Probe:

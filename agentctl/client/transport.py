@@ -14,8 +14,8 @@ import httpx
 from agentctl import __version__
 from agentctl.client.credentials import Credentials
 from agentctl.errors import AgentctlError, TimedOutError, UnreachableError
+from agentctl.protocol.addresses import Address, address_of, is_loopback
 from agentctl.protocol.capture import Head
-from agentctl.protocol.interfaces import Address, address_of, is_loopback
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300  # when no timeout is given

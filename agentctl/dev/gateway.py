@@ -88,7 +88,7 @@ class Gateway:
             return False
         finally:
             worker.requests -= 1
-            self._supervisor.tidy()
+            self._supervisor.retire_old_workers()
         return True
 
     def _explain(self, scope: Scope, headers: Headers) -> str:

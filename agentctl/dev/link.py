@@ -51,7 +51,7 @@ class Broken(NamedTuple):
     is_usage: bool = False
 
 
-class Load(NamedTuple):
+class Workload(NamedTuple):
     running: int
     waiting: int
 
@@ -66,7 +66,7 @@ class Stack(NamedTuple):
 
 
 Outcome = Ready | Broken | Literal["stale"]
-Report = Outcome | Imports | Load | Used | Stack | Literal["warm", "active"]
+Report = Outcome | Imports | Workload | Used | Stack | Literal["warm", "active"]
 
 
 def pack(message: Order | Report) -> bytes:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from agentctl.dev import link, reaper
-from agentctl.dev.link import Broken, Load, Order, Outcome, Ready, Report, Stack
+from agentctl.dev.link import Broken, Order, Outcome, Ready, Report, Stack, Workload
 from agentctl.dev.status import Problem
-from agentctl.http.listener import in_background
+from agentctl.event_loop import in_background
 
 _EXIT_SECONDS = 2  # for a worker that has said goodbye but that some thread keeps alive
 
@@ -21,7 +21,7 @@ class WorkerProcess:
         self.process = process
         self.secret = secret
         self.port = 0
-        self.load = Load(0, 0)
+        self.workload = Workload(0, 0)
         self.requests = 0  # that are being relayed to it
         self.is_retiring = self.is_stopping = False
         self.is_warm = asyncio.Event()  # also set if it never will be, so that no one waits for ever
@@ -42,8 +42,8 @@ class WorkerProcess:
             self._writer.write(link.pack(order))
 
     def hear(self, report: Report) -> None:
-        if isinstance(report, Load):
-            self.load = report
+        if isinstance(report, Workload):
+            self.workload = report
         elif isinstance(report, Stack):
             self._stacks.put_nowait(report.text)
         elif report == "warm":
@@ -59,6 +59,11 @@ class WorkerProcess:
         with suppress(TimeoutError):
             return await asyncio.wait_for(self._stacks.get(), 0.5)
         return ""
+
+    def stop(self, cause: str) -> None:
+        """Have it fail or park its tasks, and exit."""
+        self.is_stopping = True
+        self.send(link.Stop(cause))
 
     def kill(self) -> None:
         self.is_stopping = True
@@ -142,9 +147,8 @@ class Pool:
     async def close(self, cause: str) -> None:
         exits = [worker.exited for worker in self.workers.values()]
         for worker in self.workers.values():
-            worker.is_stopping = True
             if worker.port:
-                worker.send(link.Stop(cause))
+                worker.stop(cause)
             else:
                 worker.kill()
         if exits:

@@ -11,10 +11,10 @@ from agentctl.dev.gateway import Gateway
 from agentctl.dev.link import Prepare
 from agentctl.dev.playground import Playground
 from agentctl.dev.supervisor import Reporter, Supervisor
-from agentctl.http.listener import listen, on_stop_signal, run_loop, serve_until
+from agentctl.event_loop import on_stop_signal, run_loop, settle
+from agentctl.http.listener import listen, serve_until
 from agentctl.project import Target, find_target
 from agentctl.settings import Settings, load_settings
-from agentctl.store.journal import settle
 from agentctl.store.store import Store
 
 

@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Protocol
 
 from agentctl.dev.files import MAX_FILES, MAX_FOLDERS, Change, Files
-from agentctl.dev.link import Broken, Imports, Load, Outcome, Prepare, Ready, Report, Stop, Used
+from agentctl.dev.link import Broken, Imports, Outcome, Prepare, Ready, Report, Used, Workload
 from agentctl.dev.pool import Pool, WorkerProcess
 from agentctl.dev.relevance import CONFIGURATION, Relevance
+from agentctl.dev.retirement import retire
+from agentctl.dev.spare import Spare
 from agentctl.dev.status import DevStatus, Problem
 from agentctl.dev.watcher import Watcher
 from agentctl.errors import AgentctlError, UsageError
+from agentctl.event_loop import settle
 from agentctl.project import STATE_FOLDER
-from agentctl.store.journal import settle
 
-MAX_OLD_WORKERS = 16
 _CHECKED_PER_REQUEST = 256
 _SAVE_SECONDS = 0.1  # how long an editor may leave a file half saved
 _INSTALL_SECONDS = 0.4  # of quiet in site-packages, before an install counts as finished
@@ -50,8 +51,7 @@ class Supervisor:
         self._root = self.plan.target.project.root
         self._pool = Pool(command, scratch, self._on_report, self._on_exit)
         self._relevance = Relevance(self._root, self.plan.settings.watch)
-        self._spare: WorkerProcess | None = None
-        self._imports = Imports()
+        self._spare = Spare(self._pool)
         self._loader: WorkerProcess | None = None  # the newest to be given the project's code
         self._loading: asyncio.Task[None] | None = None
         self._pending: dict[str, Change] = {}
@@ -59,7 +59,7 @@ class Supervisor:
 
     async def start(self) -> None:
         await self._pool.open()
-        self._ensure_spare()
+        self._spare.start(self.plan)
         settings = self.plan.settings
         # Above all not the store: reading it here would drop this process's locks on it.
         ignore = [*settings.ignore, STATE_FOLDER, *(glob.escape(settings.store) + end for end in ("", "-*"))]
@@ -101,7 +101,7 @@ class Supervisor:
         if relevant := {c.path: c for c in changes if c.path in packages or self._relevance.matters(c)}:
             self._pending |= relevant
             if any(path in packages or Path(path).name in CONFIGURATION for path in relevant):
-                self._discard_spare()  # it started under the old packages or settings
+                self._spare.discard()  # it started under the old packages or settings
             self._reload()
 
     def _reload(self) -> None:
@@ -125,16 +125,14 @@ class Supervisor:
         try:
             outcome: Outcome = "stale"
             while outcome == "stale":
-                if not self._spare:
+                if not self._spare.worker:
                     self.plan = self._configure()
-                await self._ensure_spare().is_warm.wait()
-                worker, self._spare = self._ensure_spare(), None
-                self._loader = worker
+                worker = self._loader = await self._spare.take(self.plan)
                 worker.send("load")
                 outcome = await asyncio.shield(worker.outcome)
                 if outcome == "stale":
-                    self._imports = Imports()
-                    self._discard_spare()
+                    self._spare.discard()
+                    self._spare.preload(Imports())
             if isinstance(outcome, Broken):
                 await asyncio.sleep(_SAVE_SECONDS)
             self._look_for_saves()
@@ -143,7 +141,7 @@ class Supervisor:
             outcome = Broken(Problem(error.cause, error.fix))
         except asyncio.CancelledError:
             if worker and worker.port:
-                self._stop(worker, "The agent was reloaded")
+                worker.stop("The agent was reloaded")
             elif worker:
                 worker.kill()
             raise
@@ -165,7 +163,7 @@ class Supervisor:
             status.phase, status.problem, status.card = "ready", None, outcome.card
             status.loads += 1
             self._settle()
-            self.tidy()
+            self.retire_old_workers()
         elif outcome.is_usage and not status.loads and not status.changed_files:
             settle(self.ending, UsageError(outcome.problem.cause, outcome.problem.fix))
         else:
@@ -175,7 +173,7 @@ class Supervisor:
 
     def _prepare_next(self) -> None:
         if self.status.phase != "loading" and not self._is_closing:
-            self._ensure_spare()
+            self._spare.start(self.plan)
 
     def _break(self, problem: Problem) -> None:
         self.status.phase, self.status.problem = "broken", problem
@@ -200,18 +198,6 @@ class Supervisor:
     async def _where(self) -> str:
         return await self._loader.stack() if self._loader and not self._loader.outcome.done() else ""
 
-    def _ensure_spare(self) -> WorkerProcess:
-        if not self._spare:
-            self._spare = self._pool.spawn()
-            self._spare.send(self.plan)
-            self._spare.send(self._imports)
-        return self._spare
-
-    def _discard_spare(self) -> None:
-        if self._spare:
-            self._spare.kill()
-        self._spare = None
-
     # Workers
 
     def _on_report(self, worker: WorkerProcess, report: Report) -> None:
@@ -220,50 +206,32 @@ class Supervisor:
             if not report.is_write:
                 self._watcher.follow(report.path)
         elif isinstance(report, Imports) and worker is self._loader:
-            self._imports = report
-            if self._spare:
-                self._spare.send(report)
+            self._spare.preload(report)
         elif report == "active":
             self.status.activity += 1
             self.status.announce()
-        elif isinstance(report, Load):
+        elif isinstance(report, Workload):
             self._update_busy()
-            self.tidy()
+            self.retire_old_workers()
 
     def _update_busy(self) -> None:
-        is_running = any(worker.load.running for worker in self._pool.workers.values())
+        is_running = any(worker.workload.running for worker in self._pool.workers.values())
         self._relevance.set_busy(is_running or self.status.phase == "loading")
 
     def _on_exit(self, worker: WorkerProcess) -> None:
         self._update_busy()
-        if worker is self._spare and self.status.phase != "loading":
-            self._spare = None
+        if worker is self._spare.worker and self.status.phase != "loading":
+            self._spare.discard()
         if worker is not self.current or self._is_closing:
             return
         self.current = None
-        if self.status.phase == "ready" and worker.load.running:  # one task's fault, so others may well work
+        if self.status.phase == "ready" and worker.workload.running:  # one task's fault, so others may well work
             self._reporter.notice(f"{worker.crash().cause} Its tasks have failed, and it is being started again.")
             self._reload()
         elif self.status.phase == "ready":
             self._break(worker.crash())
 
-    def tidy(self) -> None:
-        """Let old workers go as they run out of work, and keep their number bounded."""
-        workers = self._pool.workers.values()
-        old = [w for w in workers if w.port and w is not self.current and w is not self._loader and not w.is_stopping]
-        for worker in old:
-            if not (worker.requests or worker.is_retiring):
-                worker.is_retiring = True
-                worker.send("retire")
-        holding = [worker for worker in old if worker.load.running or worker.load.waiting]
-        only_waiting = [worker for worker in holding if not worker.load.running]
-        for worker in only_waiting[: max(0, len(holding) - MAX_OLD_WORKERS)]:
-            self._stop(worker, f"The task's code was retired, more than {MAX_OLD_WORKERS} reloads old,")
-            self._reporter.notice(
-                f"Retired the oldest of {len(holding)} old workers, with {worker.load.waiting} waiting task(s). "
-                "Resumable tasks carry on, and the others have failed."
-            )
-
-    def _stop(self, worker: WorkerProcess, cause: str) -> None:
-        worker.is_stopping = True
-        worker.send(Stop(cause))
+    def retire_old_workers(self) -> None:
+        staying = self.current, self._loader
+        old = [w for w in self._pool.workers.values() if w.port and w not in staying and not w.is_stopping]
+        retire(old, self._reporter.notice)

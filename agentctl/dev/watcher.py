@@ -8,7 +8,7 @@ from pathlib import Path
 from watchfiles._rust_notify import RustNotify, WatchfilesRustInternalError
 
 from agentctl.dev.files import Change, Files
-from agentctl.http.listener import in_background
+from agentctl.event_loop import in_background
 
 _POLL_SECONDS = 0.2
 _STEP_MS = 50  # a request never waits for this: it has the files that the agent uses checked there and then
@@ -47,7 +47,15 @@ class Watcher:
         interrupt = self._interrupt = threading.Event()
         folders = [folder for folder in self._files.parents() if Path(folder).is_dir()]
         try:
-            notifier = RustNotify(folders, False, False, 0, False, True)
+            # Not watchfiles.watch(), which does not say when it has begun to listen.
+            notifier = RustNotify(
+                folders,
+                debug=False,
+                force_polling=False,
+                poll_delay_ms=0,
+                recursive=False,
+                ignore_permission_denied=True,
+            )
         except FileNotFoundError:  # one went away just now
             await asyncio.sleep(_POLL_SECONDS)
             return

@@ -16,14 +16,15 @@ import msgspec
 from agentctl import faults
 from agentctl.dev import relay
 from agentctl.dev.audit import Auditor
-from agentctl.dev.link import Broken, Imports, Link, Load, Prepare, Ready, Stack, Stop
+from agentctl.dev.link import Broken, Imports, Link, Prepare, Ready, Stack, Stop, Workload
 from agentctl.dev.preload import Preloader
 from agentctl.dev.status import Problem
 from agentctl.errors import AgentctlError, UsageError
+from agentctl.event_loop import in_background, new_loop, run_loop
 from agentctl.http.app import AgentApp
-from agentctl.http.guards import address_of, require_auth_if_exposed
-from agentctl.http.listener import in_background, new_loop, run_loop
+from agentctl.http.guards import require_auth_if_exposed
 from agentctl.loader import load_server
+from agentctl.protocol.addresses import local_url
 from agentctl.protocol.card import agent_card
 from agentctl.protocol.lifecycle import State
 from agentctl.protocol.log import Entry, Received
@@ -50,9 +51,9 @@ class WorkerObserver(Observer):
         if self.worker:
             self.worker.report_activity()
 
-    def load_changed(self, running: int, waiting: int) -> None:
+    def workload_changed(self, running: int, waiting: int) -> None:
         if self.worker:
-            self.worker.report_load(Load(running, waiting))
+            self.worker.report_workload(Workload(running, waiting))
 
 
 class Worker:
@@ -115,7 +116,7 @@ class Worker:
         owner = await app.start()
         answer = partial(relay.answer, app, self._link.secret, self._observer.sent)
         await asyncio.start_server(answer, sock=listener, backlog=1024)
-        url = app.settings.public_url or f"http://{address_of(app.settings.host, app.settings.port)}/"
+        url = app.settings.public_url or local_url(app.settings.host, app.settings.port)
         card = agent_card(app.agent.profile, url, app.auth.scheme if app.auth else None)
         self._link.send(Ready(listener.getsockname()[1], msgspec.to_builtins(card)))
         self._report_imports()
@@ -131,9 +132,9 @@ class Worker:
     def report_activity(self) -> None:
         self._link.send("active")
 
-    def report_load(self, load: Load) -> None:
-        self._link.send(load)
-        if not load.running:
+    def report_workload(self, workload: Workload) -> None:
+        self._link.send(workload)
+        if not workload.running:
             self._report_imports()  # an agent may import a library only when it is first called
 
     def _report_imports(self) -> None:

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentctl.authoring.agent import Agent
 from agentctl.errors import AgentctlError
-from agentctl.http.auth import Authenticator
+from agentctl.http.authenticator import Authenticator
 from agentctl.http.card import CARD_PATHS, CardPage
 from agentctl.http.endpoint import Endpoint, Mode
 from agentctl.http.guards import Guard, headers_of, with_cors
@@ -93,7 +93,7 @@ class AgentApp:
             service.chores.append(self._push.adopt_orphans)
         await service.start()
         self._service = service
-        return Endpoint(service.runtime, self.auth, self._push, self._mode)
+        return Endpoint(service.owner, self.auth, self._push, self._mode)
 
     async def drain(self, seconds: float, cause: str = "The server stopped") -> None:
         """End this process's tasks, and so their streams. Reads are answered until `close`."""

@@ -7,7 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from agentctl import faults
 from agentctl.errors import StoreError
-from agentctl.http.auth import Authenticator
+from agentctl.http.authenticator import Authenticator
 from agentctl.http.body import read_json_body
 from agentctl.http.guards import Headers, is_direct_local
 from agentctl.http.responder import ClientLeft, Responder, refuse, requested_codec, requested_version
@@ -18,9 +18,11 @@ from agentctl.protocol.jsonrpc import Code, RequestId, RpcError
 from agentctl.protocol.log import Effect, Received
 from agentctl.protocol.model import Event, Message
 from agentctl.runtime.follower import Follower
+from agentctl.runtime.inbox import Inbox
 from agentctl.runtime.intake import negotiate_extensions
 from agentctl.runtime.observer import request_headers
-from agentctl.runtime.runtime import Requester, Runtime
+from agentctl.runtime.owner import Owner
+from agentctl.runtime.tasks import Requester, Tasks
 
 if TYPE_CHECKING:
     from agentctl.http.push import Push
@@ -32,9 +34,10 @@ _NOT_SENT = (Received, Effect)
 
 
 class Endpoint:
-    def __init__(self, runtime: Runtime, auth: Authenticator | None, push: "Push | None", mode: Mode) -> None:
-        self._runtime = runtime
-        self.owner = runtime.owner
+    def __init__(self, owner: Owner, auth: Authenticator | None, push: "Push | None", mode: Mode) -> None:
+        self.owner = owner
+        self._tasks = Tasks(owner)
+        self._inbox = Inbox(owner)
         self._auth = auth
         self._push = push
         self._mode = mode
@@ -126,28 +129,28 @@ class Endpoint:
     async def _send(self, call: calls.Send, received: Received, codec: Codec, requester: Requester) -> object:
         if call.webhook:
             await self._require_push().check(call.webhook)
-        answer = await self._runtime.send(received, requester)
+        answer = await self._inbox.send(received, requester)
         if isinstance(answer, Message):
             return codec.result(answer)
         if call.webhook:
             await self._require_push().register(answer.task.id, call.webhook, codec, answer.position)
         if call.stream:
             return answer
-        task = await self._runtime.outcome(answer, call.history_length, requester) if call.blocking else answer.task
+        task = await self._inbox.outcome(answer, call.history_length, requester) if call.blocking else answer.task
         return codec.result(task)
 
     async def _answer(self, call: calls.Call, codec: Codec, requester: Requester) -> object:
         match call:
             case calls.Get():
-                return codec.task(await self._runtime.get(call, requester))
+                return codec.task(await self._tasks.get(call, requester))
             case calls.List():
-                return codec.page(await self._runtime.page(call, requester))
+                return codec.page(await self._tasks.page(call, requester))
             case calls.Cancel():
-                return codec.task(await self._runtime.cancel(call, requester))
+                return codec.task(await self._tasks.cancel(call, requester))
             case calls.Subscribe():
-                return await self._runtime.subscribe(call, requester)
+                return await self._tasks.subscribe(call, requester)
             case calls.SetWebhook() | calls.GetWebhook() | calls.ListWebhooks() | calls.DeleteWebhook():
-                return await self._require_push().answer(call, await self._runtime.row(call.task_id, requester), codec)
+                return await self._require_push().answer(call, await self._tasks.row(call.task_id, requester), codec)
         code = Code.EXTENDED_AGENT_CARD_NOT_CONFIGURED if codec.version == "0.3" else Code.UNSUPPORTED_OPERATION
         raise RpcError(code, "This agent has no extended card.")
 

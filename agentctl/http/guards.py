@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 from starlette.types import ASGIApp, Scope
 
 from agentctl.errors import UsageError
-from agentctl.protocol import interfaces
+from agentctl.protocol import addresses
+from agentctl.protocol.addresses import authority, browser_origin
 from agentctl.protocol.jsonrpc import Code, RpcError
-from agentctl.settings import Settings, origin_of
+from agentctl.settings import Settings
 
 Headers = dict[bytes, bytes]
 
@@ -31,7 +32,7 @@ def headers_of(scope: Scope) -> Headers:
 @lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     """Also of a host as a header or a dual-stack socket writes it."""
-    return interfaces.is_loopback(host.strip("[]").removeprefix("::ffff:"))
+    return addresses.is_loopback(host.strip("[]").removeprefix("::ffff:"))
 
 
 @lru_cache(maxsize=256)
@@ -74,7 +75,7 @@ class Guard:
     def __init__(self, settings: Settings) -> None:
         self._public_url = settings.public_url
         self._public_host = urlsplit(settings.public_url or "").hostname
-        self._origins = {*settings.cors, *([origin_of(settings.public_url)] if settings.public_url else [])}
+        self._origins = {*settings.cors, *([browser_origin(settings.public_url)] if settings.public_url else [])}
 
     def check(self, scope: Scope, headers: Headers) -> None:
         host = headers.get(b"host", b"")
@@ -97,14 +98,8 @@ class Guard:
         host = headers.get(b"host", b"")
         if _host_name(host) in ("", "0.0.0.0", "[::]"):
             address, port = scope.get("server") or ("127.0.0.1", 80)
-            host = address_of(address, port).encode()
+            host = authority(address, port).encode()
         return f"{scope['scheme']}://{host.decode()}{scope.get('root_path', '').rstrip('/')}/"
-
-
-def address_of(host: str, port: int) -> str:
-    """`host:port` as a client on this machine can use it."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _is_address(name: str) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agentctl.authoring.agent import Agent
+from agentctl.event_loop import in_background, on_stop_signal, run_loop
 from agentctl.http.app import AgentApp
-from agentctl.http.auth import Authenticator
-from agentctl.http.guards import address_of, require_auth_if_exposed
-from agentctl.http.listener import in_background, listen, on_stop_signal, run_loop, serve_until
+from agentctl.http.authenticator import Authenticator
+from agentctl.http.guards import require_auth_if_exposed
+from agentctl.http.listener import listen, serve_until
+from agentctl.protocol.addresses import local_url
 from agentctl.runtime.logs import configure_logs
 from agentctl.runtime.observer import logger
 from agentctl.settings import Settings
@@ -44,7 +46,7 @@ async def _serve(app: AgentApp, listener: socket.socket, share: Share | None) ->
     with on_stop_signal(stop.set):
         async with app.lifespan():
             store = (await app.start()).store
-            url = f"http://{address_of(*listener.getsockname()[:2])}/"
+            url = local_url(*listener.getsockname()[:2])
             logger.info("Serving %s at %s with the store %s", app.agent.profile.name, url, store.database.name)
             gc.freeze()  # what was imported stays, so no collection need pause requests to look at it
             await serve_until(app, listener, drained())

@@ -1,9 +1,7 @@
 """What the two wire versions have in common. Protocol keys are written in alphabetical order."""
 
 from abc import ABC, abstractmethod
-from datetime import timedelta
-from functools import lru_cache
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal
 
 from agentctl.protocol import calls
 from agentctl.protocol.jsonrpc import Code, Request, RpcError, invalid_param
@@ -20,7 +18,7 @@ from agentctl.protocol.model import (
     StatusUpdate,
     Task,
 )
-from agentctl.protocol.shapes import EPOCH, ShapeError, read
+from agentctl.protocol.shapes import ShapeError, read
 
 Version = Literal["0.3", "1.0"]
 MAX_ID_LENGTH = 512
@@ -28,11 +26,6 @@ MAX_ID_LENGTH = 512
 
 def present(**fields: object) -> JsonObject:
     return {key: value for key, value in fields.items() if value is not None}
-
-
-@lru_cache(maxsize=16)
-def date_and_second(seconds: int) -> str:
-    return (EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
 
 
 class Codec(ABC):
@@ -172,18 +165,9 @@ class Codec(ABC):
 
     # Reading
 
-    @abstractmethod
-    def unwrap(self, result: JsonObject) -> tuple[str, object]:
-        """The name in `shapes` of what a frame's result holds, and its JSON."""
-
     def read(self, name: str, value: object) -> Any:
         """The model of JSON that holds a `name`. Raises ShapeError."""
         return read(value, self.shapes[name]).model()
-
-    def read_result(self, result: object) -> Result:
-        if not isinstance(result, dict):
-            raise ShapeError("Expected `object`", "")
-        return cast(Result, self.read(*self.unwrap(result)))
 
     def read_call(self, request: Request) -> calls.Call:
         operation, shape = self.methods[request.method]

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from agentctl.protocol.codec import Codec
-from agentctl.protocol.jsonrpc import RequestId, RpcError, dump, dump_error, dump_result
+from agentctl.protocol.jsonrpc import RequestId, dump, dump_result
 from agentctl.protocol.lifecycle import State
 from agentctl.protocol.model import Event, Origin, Result, Status, StatusUpdate, Token
 
@@ -22,13 +22,13 @@ class Frame(NamedTuple):
     result: Result
     origin: Origin | None = None
 
+    @property
+    def json(self) -> bytes:
+        return self.data[len(b"data: ") : -len(b"\n\n")]
+
 
 def as_frame(document: bytes) -> bytes:
     return b"data: %b\n\n" % document
-
-
-def error_frame(codec: Codec, request_id: RequestId, error: RpcError) -> bytes:
-    return as_frame(dump_error(request_id, codec.error(error)))
 
 
 class Framer:

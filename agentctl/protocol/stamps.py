@@ -3,7 +3,11 @@
 import os
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import count
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def as_uuid(digits: str, version: int) -> str:
@@ -64,3 +68,13 @@ class StableStamps(Stamps):
 
     def reference(self) -> str:
         return self._next("4")[-8:]
+
+
+def parse_time(text: str) -> int:
+    moment = datetime.fromisoformat(text)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+
+
+@lru_cache(maxsize=16)
+def date_and_second(seconds: int) -> str:
+    return (EPOCH + timedelta(seconds=seconds)).isoformat()[:19]

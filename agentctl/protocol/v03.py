@@ -2,27 +2,18 @@
 
 from typing import Any, ClassVar, Literal
 
-from agentctl.protocol import calls, shapes
-from agentctl.protocol.codec import Codec, date_and_second, present
+from agentctl.protocol import calls
+from agentctl.protocol.codec import Codec, present
 from agentctl.protocol.jsonrpc import RpcError
 from agentctl.protocol.lifecycle import CLOSING, State
 from agentctl.protocol.model import JsonObject, Part, Role, StatusUpdate
-from agentctl.protocol.shapes import (
-    Base64,
-    CancelParams,
-    Count,
-    ExtendedCardParams,
-    GetParams,
-    ListParams,
-    Name,
-    Shape,
-    ShapeError,
-    SubscribeParams,
-)
+from agentctl.protocol.objects import MessageShape, by_name
+from agentctl.protocol.params import CancelParams, ExtendedCardParams, GetParams, ListParams, SubscribeParams
+from agentctl.protocol.shapes import Base64, Count, Name, Shape
+from agentctl.protocol.stamps import date_and_second
 
 # 0.3 data must be an object. This flag is how a2a-sdk marks any other value, wrapped as {"value": ...}.
 _WRAPPED = "data_part_compat"
-_KINDS = {"task": "task", "message": "message", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
 
 
 class FileShape(Shape):
@@ -87,7 +78,7 @@ class ConfigurationShape(Shape):
 
 
 class SendParams(Shape):
-    message: shapes.MessageShape[PartShape, Role]
+    message: MessageShape[PartShape, Role]
     configuration: ConfigurationShape | None = None
     metadata: JsonObject | None = None
 
@@ -131,7 +122,7 @@ class DeleteWebhookParams(Shape):
 class Codec03(Codec):
     version = "0.3"
     extensions_header = "X-A2A-Extensions"
-    shapes: ClassVar[dict[str, Any]] = shapes.by_name(PartShape, Role, State) | {"file": FileShape}
+    shapes: ClassVar[dict[str, Any]] = by_name(PartShape, Role, State) | {"file": FileShape}
     methods: ClassVar[dict[str, tuple[str, Any]]] = {
         "message/send": ("send", SendParams),
         "message/stream": ("stream", SendParams),
@@ -180,12 +171,6 @@ class Codec03(Codec):
 
     def wrap(self, name: str, body: JsonObject) -> JsonObject:
         return body
-
-    def unwrap(self, result: JsonObject) -> tuple[str, object]:
-        kind = result.get("kind")
-        if not isinstance(kind, str) or kind not in _KINDS:
-            raise ShapeError(f"Expected one of {', '.join(_KINDS)}", "kind")
-        return _KINDS[kind], result
 
     def error(self, error: RpcError) -> JsonObject:
         return present(code=error.code, data={"field": error.field} if error.field else None, message=str(error))

@@ -4,23 +4,15 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import UNSET
 
-from agentctl.protocol import calls, shapes
-from agentctl.protocol.codec import Codec, date_and_second, present
+from agentctl.protocol import calls
+from agentctl.protocol.codec import Codec, present
 from agentctl.protocol.jsonrpc import RpcError
 from agentctl.protocol.lifecycle import STATES, State
 from agentctl.protocol.model import Artifact, JsonObject, Message, Part, Role, StatusUpdate
-from agentctl.protocol.shapes import (
-    Base64,
-    CancelParams,
-    Count,
-    ExtendedCardParams,
-    GetParams,
-    ListParams,
-    Name,
-    Shape,
-    ShapeError,
-    SubscribeParams,
-)
+from agentctl.protocol.objects import MessageShape, by_name
+from agentctl.protocol.params import CancelParams, ExtendedCardParams, GetParams, ListParams, SubscribeParams
+from agentctl.protocol.shapes import Base64, Count, Name, Shape
+from agentctl.protocol.stamps import date_and_second
 
 WireRole = Literal["ROLE_USER", "ROLE_AGENT"]
 WireState = Literal[
@@ -35,7 +27,6 @@ WireState = Literal[
     "TASK_STATE_REJECTED",
 ]
 _STATE_NAMES = {s: "TASK_STATE_" + s.replace("unknown", "unspecified").replace("-", "_").upper() for s in STATES}
-_PAYLOADS = ("statusUpdate", "artifactUpdate", "task", "message")
 
 
 class PartShape(Shape):
@@ -87,7 +78,7 @@ class ConfigurationShape(Shape):
 
 
 class SendParams(Shape):
-    message: shapes.MessageShape[PartShape, WireRole]
+    message: MessageShape[PartShape, WireRole]
     configuration: ConfigurationShape | None = None
     metadata: JsonObject | None = None
 
@@ -131,7 +122,7 @@ class DeleteWebhookParams(Shape):
 class Codec10(Codec):
     version = "1.0"
     extensions_header = "A2A-Extensions"
-    shapes: ClassVar[dict[str, Any]] = shapes.by_name(PartShape, WireRole, WireState)
+    shapes: ClassVar[dict[str, Any]] = by_name(PartShape, WireRole, WireState)
     methods: ClassVar[dict[str, tuple[str, Any]]] = {
         "SendMessage": ("send", SendParams),
         "SendStreamingMessage": ("stream", SendParams),
@@ -186,12 +177,6 @@ class Codec10(Codec):
 
     def wrap(self, name: str, body: JsonObject) -> JsonObject:
         return {name: body}
-
-    def unwrap(self, result: JsonObject) -> tuple[str, object]:
-        for key, body in result.items():
-            if body is not None and (name := shapes.camel_case(key)) in _PAYLOADS:
-                return name, body
-        raise ShapeError(f"Expected one of {', '.join(_PAYLOADS)}", "")
 
     def error(self, error: RpcError) -> JsonObject:
         google = "type.googleapis.com/google.rpc"

@@ -45,13 +45,6 @@ async def _emit(output: Output, events: Sequence[Event]) -> object:
     return await pause if events and (pause := output.emit(events)) else None
 
 
-async def call_hook(function: Callable[[], Any], is_async: bool | None = None) -> Any:
-    """Call an author's function of either kind, and give its result."""
-    is_async = inspect.iscoroutinefunction(function) if is_async is None else is_async
-    result = function() if is_async else await asyncio.to_thread(function)
-    return await result if inspect.isawaitable(result) else result
-
-
 async def _iterate(generator: AsyncGenerator[object, Any], output: Output) -> None:
     async with aclosing(generator):
         reply = None

@@ -8,9 +8,9 @@ from typing import Any
 
 from agentctl.authoring.wrappers import TaskFailed
 from agentctl.errors import AuthorError
+from agentctl.event_loop import call_hook
 from agentctl.protocol.log import Effect, Entry
 from agentctl.protocol.values import NotJsonError, capture, capture_text
-from agentctl.runtime.driver import call_hook
 from agentctl.runtime.replay import diverged
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from agentctl.errors import StoreError
+from agentctl.event_loop import settle
 from agentctl.protocol.log import Entry
 from agentctl.protocol.model import Event
 from agentctl.store import queries
-from agentctl.store.journal import Done, settle
+from agentctl.store.journal import Done
 from agentctl.store.records import TaskRow
 from agentctl.store.store import Store
 

@@ -17,10 +17,11 @@ from agentctl.protocol.log import Effect, Received
 from agentctl.protocol.model import Message, Part
 from agentctl.protocol.stamps import Stamps
 from agentctl.protocol.versions import CODECS
+from agentctl.runtime.inbox import Inbox
 from agentctl.runtime.intake import negotiate_extensions
 from agentctl.runtime.observer import Observer
-from agentctl.runtime.runtime import Requester
 from agentctl.runtime.service import Service
+from agentctl.runtime.tasks import Requester
 from agentctl.settings import Settings
 from agentctl.store.store import Store
 
@@ -49,7 +50,7 @@ class LocalAgent:
     async def __aenter__(self) -> Self:
         self._store = Store(Settings())
         self._service = Service(self._agent, self._store, Settings(), self._stamps, self._witness)
-        self.runtime = self._service.runtime
+        self._inbox = Inbox(self._service.owner)
         try:
             await self._service.start()
         except BaseException:
@@ -80,7 +81,7 @@ class LocalAgent:
         assert isinstance(call, calls.Send)
         active = negotiate_extensions(self._agent.profile.extensions, extensions or ())
         received = Received(call.message, self._stamps.now(), version, request_id, extensions=active, trusted=True)
-        answer = await self.runtime.send(received, Requester(caller, is_developer=True))
+        answer = await self._inbox.send(received, Requester(caller, is_developer=True))
         if isinstance(answer, Message):
             yield Framer(codec, request_id, "", "").frame(answer)
             return

@@ -41,7 +41,7 @@ class Observer:
     def left(self, task_id: str) -> None:
         """A task is no longer this process's, whether it ended or not."""
 
-    def load_changed(self, running: int, waiting: int) -> None:
+    def workload_changed(self, running: int, waiting: int) -> None:
         """How many tasks this process now holds."""
 
     def refused(self, error: RpcError) -> None:

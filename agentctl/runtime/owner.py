@@ -65,7 +65,7 @@ class Owner:
         self.runs[run.task_id] = run
         self._keep(run.driver)
         self.store.watcher.wake()
-        self.observer.load_changed(self.running, len(self._waiting))
+        self.observer.workload_changed(self.running, len(self._waiting))
         return run
 
     def _keep(self, job: asyncio.Task[None]) -> None:
@@ -86,7 +86,7 @@ class Owner:
         else:
             self._waiting.discard(run.task_id)
         self._moved.set()
-        self.observer.load_changed(self.running, len(self._waiting))
+        self.observer.workload_changed(self.running, len(self._waiting))
 
     def _on_mail(self, mail: Mail) -> None:
         if run := self.runs.get(mail.task_id):

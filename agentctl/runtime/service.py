@@ -1,4 +1,4 @@
-"""An agent at work in this process, from start to stop: its hooks, its runtime and the store's housekeeping."""
+"""An agent at work in this process, from start to stop: its hooks, its tasks and the store's housekeeping."""
 
 import asyncio
 import time
@@ -8,11 +8,10 @@ from contextlib import suppress
 from agentctl import faults
 from agentctl.authoring.agent import Agent
 from agentctl.errors import AuthorError, StoreError
+from agentctl.event_loop import call_hook
 from agentctl.protocol.stamps import Stamps
-from agentctl.runtime.driver import call_hook
 from agentctl.runtime.observer import Observer, logger
 from agentctl.runtime.owner import Owner
-from agentctl.runtime.runtime import Runtime
 from agentctl.settings import Settings
 from agentctl.store import mailbox, queries
 from agentctl.store.store import Store
@@ -25,7 +24,6 @@ class Service:
 
     def __init__(self, agent: Agent, store: Store, settings: Settings, stamps: Stamps, observer: Observer) -> None:
         self.owner = Owner(agent, store, settings, stamps, observer)
-        self.runtime = Runtime(self.owner)
         self.chores: list[Callable[[], Awaitable[None]]] = [self.owner.sweep, self._tidy]
         self._housekeeper: asyncio.Task[None] | None = None
         self._next_tidy = 0.0

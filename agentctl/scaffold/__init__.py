@@ -1,1 +1,1 @@
-"""."""
+"""`agentctl new`: a project from a template."""

@@ -2,16 +2,15 @@
 
 import os
 import re
-import tomllib
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.printable import printable
 from agentctl.project import STATE_FOLDER, Project
-from agentctl.scaffold import source
+from agentctl.scaffold.own_source import WHEEL_NAME, pack_wheel, source_url
+from agentctl.scaffold.pyproject import check_pyproject
 from agentctl.scaffold.render import render
 from agentctl.scaffold.templates import File, Template
 from agentctl.scaffold.writer import write_all
@@ -25,7 +24,7 @@ _OPTIONAL = {
     ".gitignore": (),
     ".env.example": (),
 }
-_VENDORED = f"vendor/{source.WHEEL_NAME}"
+_VENDORED = f"vendor/{WHEEL_NAME}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def create(folder: Path, template: Template, description: str | None = None) -> 
 
 
 def _create(folder: Path, template: Template, description: str) -> Created:
-    name, url = folder.resolve().name, source.source_url()
+    name, url = folder.resolve().name, source_url()
     _check_text("name", name)
     _check_text("description", description)
     # Hatchling fills in {root:uri}, so a project that carries its own wheel can move.
@@ -80,8 +79,8 @@ def _create(folder: Path, template: Template, description: str) -> Created:
     if not own.keys() & {"agent.py", "pyproject.toml"}:
         fix = "A template needs an agent.py, or a pyproject.toml that says where its agent is."
         raise UsageError(f"{template.folder} is not a template.", fix)
-    files = shared | own | ({} if url else {_VENDORED: File(source.pack_wheel())})
-    _check_pyproject(files["pyproject.toml"].content)
+    files = shared | own | ({} if url else {_VENDORED: File(pack_wheel())})
+    check_pyproject(files["pyproject.toml"].content)
     if missing := _not_ignored(ignores := files[".gitignore"].content):
         files[".gitignore"] = File(ignores.rstrip() + "\n".join(["", *missing, ""]).encode())
 
@@ -127,27 +126,3 @@ def _check_room(folder: Path, kept: dict[str, str], adds_agent_py: bool) -> None
 def _not_ignored(gitignore: bytes) -> list[str]:
     patterns = {line.strip().strip("/*") for line in gitignore.decode("utf-8-sig", "replace").splitlines()}
     return [pattern for pattern in _MUST_IGNORE if pattern.strip("/") not in patterns]
-
-
-def _check_pyproject(content: bytes) -> None:
-    try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
-    except ValueError as error:
-        fix = "Write text into it with the toml filter: {{ description | toml }}"
-        raise AgentctlError(f"The template's pyproject.toml is not valid: {error}.", fix) from None
-    for requirement in _requirements(document):
-        if re.match(r"\s*agentctl\s*(\[[^]]*]\s*)?($|[<>=!~;(])", requirement, re.IGNORECASE):
-            cause = f"The template's pyproject.toml asks for {requirement!r}, which on PyPI is another project."
-            raise AgentctlError(cause, "Name it pyproject.toml.jinja, and write {{ requirement | toml }} there.")
-
-
-def _requirements(value: object, is_listed: bool = False) -> Iterator[str]:
-    """The strings under any key that has to do with dependencies, whichever tool's it is."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _requirements(item, is_listed or key.startswith("requires") or "dependenc" in key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _requirements(item, is_listed)
-    elif is_listed and isinstance(value, str):
-        yield value

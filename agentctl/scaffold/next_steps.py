@@ -11,8 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from agentctl.scaffold.create import Created
-from agentctl.scaffold.shell import command
-from agentctl.scaffold.source import pip_install
+from agentctl.scaffold.shell import command, pip_install
 
 _VENV = Path(".venv")
 _VENV_PYTHON = _VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")

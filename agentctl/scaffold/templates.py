@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.project import read_text
-from agentctl.scaffold.source import CHECKOUT, PACKAGE
+from agentctl.scaffold.own_source import CHECKOUT, PACKAGE
 
 DEFAULT = "basic"
 MAX_FILES = 2000

@@ -154,14 +154,3 @@ class Journal:
 def _call_all(batch: list[tuple[Done, StoreError | None]]) -> None:
     for done, failure in batch:
         done(failure)
-
-
-def settle(future: asyncio.Future[None], failure: BaseException | None = None) -> None:
-    """Finish a future whose waiter may have been cancelled, or may never come."""
-    if future.done():
-        return
-    if failure:
-        future.set_exception(failure)
-        future.exception()  # marks it as seen, so that asyncio does not log it
-    else:
-        future.set_result(None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from agentctl.errors import StoreError
+from agentctl.event_loop import settle
 from agentctl.protocol.log import Entry
 from agentctl.protocol.model import Task
 from agentctl.protocol.stamps import random_id
@@ -16,7 +17,7 @@ from agentctl.protocol.transcript import fold
 from agentctl.settings import Settings, is_file_store
 from agentctl.store import mailbox, queries
 from agentctl.store.database import Database, Session
-from agentctl.store.journal import Done, Journal, LogWriter, settle
+from agentctl.store.journal import Done, Journal, LogWriter
 from agentctl.store.records import Mail, TaskRow, decode, encode
 from agentctl.store.watcher import Watcher
 

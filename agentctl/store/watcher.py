@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentctl.errors import StoreError
+from agentctl.event_loop import settle
 from agentctl.store import mailbox, queries
 from agentctl.store.database import Database
-from agentctl.store.journal import settle
 from agentctl.store.records import Mail
 
 _REST_PER_FOLLOWER = 20e-6  # seconds; keeps looking to a fraction of the time, however many there are

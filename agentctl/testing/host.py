@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from agentctl.http.listener import new_loop, run_loop
+from agentctl.event_loop import new_loop, run_loop
 from agentctl.protocol.stamps import StableStamps
 from agentctl.runtime.local import LocalAgent
 from agentctl.server import Server

@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentctl.http.listener import listen, new_loop, run_loop, serve_until
+from agentctl.event_loop import new_loop, run_loop
+from agentctl.http.listener import listen, serve_until
 
 
 @contextmanager

@@ -1,10 +1,12 @@
+import json
+
 import pytest
 
 from agentctl.client.flow import Flow, Heading
 from agentctl.client.turn import Turn
+from agentctl.protocol.checks.wire import decode
 from agentctl.protocol.reply import Unresolved
 from agentctl.protocol.sensespace import Card
-from agentctl.protocol.versions import CODECS
 from tests.support.peers import Frames
 
 f = Frames()
@@ -15,7 +17,8 @@ CARD = Card("x", "tool", TOOL["payload"])
 def shown(*results, catches_up=False):
     """The blocks, with neighbouring text joined."""
     turn, flow, blocks = Turn(catches_up), Flow(), []
-    news = [update for result in results for update in turn.add(CODECS["0.3"].read_result(result))] + turn.finish()
+    frames = [decode(json.dumps(result).encode(), True, None) for result in results]
+    news = [update for frame in frames for update in turn.add(frame.result)] + turn.finish()
     for block in [*(block for update in news for block in flow.add(update)), *flow.finish(turn.reply)]:
         if isinstance(block, str) and blocks and isinstance(blocks[-1], str):
             blocks[-1] += block

@@ -2,8 +2,9 @@
 
 import pytest
 
-from agentctl.client.probe import Chunk, Probe
+from agentctl.client.probe import Probe
 from agentctl.client.remote import RemoteAgent
+from agentctl.client.transport import Chunk
 from agentctl.client.turn import user_message
 from agentctl.protocol.calls import Get, Send, Subscribe
 from agentctl.protocol.model import Part

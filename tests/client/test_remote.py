@@ -4,8 +4,9 @@ import socket
 import pytest
 
 from agentctl.client.discovery import as_url, choose_endpoint
-from agentctl.client.probe import Chunk, Probe
+from agentctl.client.probe import Probe
 from agentctl.client.remote import RemoteAgent
+from agentctl.client.transport import Chunk
 from agentctl.client.turn import user_message
 from agentctl.errors import AgentctlError
 from agentctl.protocol.calls import List, Send

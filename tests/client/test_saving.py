@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentctl.client.saving import CaptureFile, safe_name, save_files
+from agentctl.client.capture_file import CaptureFile
+from agentctl.client.saving import safe_name, save_files
 from agentctl.errors import AgentctlError
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part
 from agentctl.protocol.reply import Reply

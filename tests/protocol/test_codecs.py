@@ -5,6 +5,7 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentctl.protocol.checks.wire import decode
 from agentctl.protocol.frames import Framer, as_frame
 from agentctl.protocol.jsonrpc import dump_result
 from agentctl.protocol.lifecycle import STATES
@@ -59,7 +60,7 @@ def test_any_result_is_one_line_that_the_sdk_parses_and_that_reads_back_the_same
     assert len(results_in(frame, codec.version)) == 1
     document = json.loads(frame.removeprefix(b"data: "))
     assert keys_are_sorted(document)
-    assert codec.read_result(document["result"]) == result
+    assert decode(frame.removeprefix(b"data: "), True, None).result == result
 
 
 @given(codecs, texts | st.integers() | st.none(), names, names, st.builds(Token, texts, names, st.integers(0, 2**52)))

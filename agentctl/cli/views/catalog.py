@@ -3,7 +3,6 @@
 import msgspec
 
 from agentctl.authoring.catalog import CATALOG
-from agentctl.authoring.preview import json_in
 from agentctl.cli.terminal import write_bytes
 from agentctl.protocol.codec import Version
 from agentctl.protocol.jsonrpc import dump
@@ -19,7 +18,7 @@ def show_catalog(version: Version, form: str) -> None:
     for entry in CATALOG.values():
         frames = entry.frames(version)
         if form == "json":
-            documents = [msgspec.Raw(json_in(frame)) for frame in frames]
+            documents = [msgspec.Raw(frame.json) for frame in frames]
             described = {"kind": entry.kind, "summary": entry.summary, "source": entry.source, "frames": documents}
             write_bytes(dump(described) + b"\n")
         else:

@@ -11,7 +11,7 @@ from agentctl.cli.views.chat_turn import show_ids, show_reply
 from agentctl.client.connection import Answer
 from agentctl.client.turn import Turn
 from agentctl.protocol.model import Message, Task, text_of
-from agentctl.protocol.shapes import EPOCH
+from agentctl.protocol.stamps import EPOCH
 
 
 def show_tasks(console: Console, tasks: list[Task]) -> None:

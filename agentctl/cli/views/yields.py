@@ -7,7 +7,6 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from agentctl.authoring.catalog import CATALOG, statement
-from agentctl.authoring.preview import json_in
 from agentctl.authoring.source import imports
 from agentctl.cli.terminal import out
 from agentctl.cli.views.canvas import Fitted
@@ -40,7 +39,7 @@ def _steps(steps: list[Step], short_ids: bool) -> Iterable[RenderableType]:
             yield Source(source)
         for frame in frames:
             number += 1
-            document = Document(msgspec.json.decode(json_in(frame)), True, True, short_ids)
+            document = Document(msgspec.json.decode(frame.json), True, True, short_ids)
             yield FrameView(number, headline(frame.result), document, is_yielded=bool(source))
         if source and not frames:
             yield FrameView(None, Text("sends nothing", "dim"), is_yielded=True)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from agentctl.protocol.addresses import address_of, is_loopback, is_wildcard
 from agentctl.protocol.checks.finding import CHECKS, Finding, Place, Problem, check, quote
-from agentctl.protocol.interfaces import address_of, interfaces_in, is_loopback, is_wildcard
+from agentctl.protocol.interfaces import interfaces_in
 from agentctl.protocol.model import JsonObject
 from agentctl.protocol.shapes import camel_case
 

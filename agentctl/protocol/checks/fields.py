@@ -9,7 +9,8 @@ from agentctl.protocol.checks.finding import Problem, Rule, quote, rule
 from agentctl.protocol.codec import Version
 from agentctl.protocol.lifecycle import STATES
 from agentctl.protocol.model import JsonObject
-from agentctl.protocol.shapes import ShapeError, camel_case, role_of, state_of
+from agentctl.protocol.objects import role_of, state_of
+from agentctl.protocol.shapes import ShapeError, camel_case
 from agentctl.protocol.versions import CODECS
 
 MISSING_FIELD = rule("missing-field", "error", "A frame lacks a field that its version requires.")

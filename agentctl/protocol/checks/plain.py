@@ -13,7 +13,8 @@ from msgspec import Meta, Struct
 from agentctl.protocol.checks.wire import Decoded
 from agentctl.protocol.codec import Version
 from agentctl.protocol.model import Artifact, ArtifactUpdate, JsonObject, Message, Part, Status, StatusUpdate
-from agentctl.protocol.shapes import EPOCH, Name
+from agentctl.protocol.shapes import Name
+from agentctl.protocol.stamps import EPOCH
 
 T = TypeVar("T")
 _MICROSECOND = timedelta(microseconds=1)

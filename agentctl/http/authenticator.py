@@ -9,10 +9,10 @@ from starlette.types import Scope
 
 from agentctl.authoring.context import Caller
 from agentctl.errors import AuthorError
+from agentctl.event_loop import call_hook
 from agentctl.protocol.codec import MAX_ID_LENGTH
 from agentctl.protocol.jsonrpc import Code, RpcError
 from agentctl.protocol.model import JsonObject
-from agentctl.runtime.driver import call_hook
 
 if TYPE_CHECKING:
     from starlette.requests import Request

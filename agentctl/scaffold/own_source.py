@@ -1,7 +1,6 @@
 """Where this copy of agentctl can be installed from. Never by its name alone: on PyPI that is another project."""
 
 import json
-import shutil
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from urllib.parse import urlsplit
 
 from agentctl import __version__
 from agentctl.errors import AgentctlError
-from agentctl.scaffold.shell import command
 
 PACKAGE = Path(__file__).resolve().parents[1]
 CHECKOUT = None if (PACKAGE / "templates").is_dir() else PACKAGE.parent
@@ -67,21 +65,3 @@ def _installed() -> Distribution:
     for found in distributions(name="agentctl", path=[str(PACKAGE.parent)]):
         return found
     raise AgentctlError(f"{PACKAGE} was copied there, so its source is unknown.", "Install agentctl with pip or uv.")
-
-
-def install_command(python: Path) -> str:
-    """The command that installs this copy into `python`'s virtual environment, which may have no pip."""
-    if not (url := source_url()):
-        wheel = python.absolute().parents[1] / WHEEL_NAME
-        wheel.write_bytes(pack_wheel())
-        url = wheel.as_uri()
-    return pip_install(python, f"agentctl @ {url}")
-
-
-def pip_install(python: Path, *arguments: str) -> str:
-    install = command(python, "-m", "pip", "install", *arguments)
-    if any(python.parent.glob("pip*")):
-        return install
-    if shutil.which("uv"):
-        return command("uv", "pip", "install", "--python", python, *arguments)
-    return f"{command(python, '-m', 'ensurepip')} && {install}"
