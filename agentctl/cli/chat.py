@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from agentctl.cli import client_options as options
+from agentctl.cli.command import with_option_groups
 from agentctl.errors import AgentctlError
 
 if TYPE_CHECKING:
@@ -17,23 +18,20 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command()(chat)
 
 
+@with_option_groups
 def chat(
     context_id: options.ContextId = None,
     task_id: options.TaskId = None,
     save_files: options.SaveFiles = None,
-    agent: options.Agent = None,
-    header: options.Header = None,
-    bearer: options.Bearer = None,
-    api_key: options.ApiKey = None,
-    timeout: options.Timeout = None,
-    a2a_version: options.A2AVersion = None,
+    *,
+    connection: options.ConnectionOptions,
 ) -> None:
     """Talk with your dev server, or with any A2A agent. Ctrl-C cancels the task."""
     from agentctl.cli.terminal import note
-    from agentctl.cli.views.chat_turn import command
+    from agentctl.cli.views.footer import command_for
     from agentctl.client.conversation import Conversation
 
-    with options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote:
+    with connection.open() as remote:
         conversation = Conversation(remote, task_id, context_id)
         if sys.stdin.isatty():
             note(f"{str(remote.card.get('name'))[:80]} at {remote.address}, A2A {remote.endpoint.version}", "bold")
@@ -43,10 +41,11 @@ def chat(
         finally:
             ids = {"--context-id": conversation.context_id, "--task-id": conversation.task_id}
             if words := [word for pair in ids.items() if pair[1] for word in pair if word]:
-                note(f"Go on with: {command(agent, 'chat', *words)}")
+                note(f"Go on with: {command_for(connection.agent, 'chat', *words)}")
 
 
 def _converse(conversation: "Conversation", folder: Path | None) -> None:
+    from agentctl.cli.message_parts import read_parts
     from agentctl.cli.terminal import note, show_error
 
     files: list[str] = []
@@ -59,7 +58,7 @@ def _converse(conversation: "Conversation", folder: Path | None) -> None:
                     conversation.forget()
                     note("This is a new conversation.")
                 case ["/file", name]:
-                    options.read_parts(None, [name := name.strip().strip("'\"")])
+                    read_parts(None, [name := name.strip().strip("'\"")])
                     files.append(name)
                     note("It goes with your next message.")
                 case [_, *_]:
@@ -72,10 +71,11 @@ def _converse(conversation: "Conversation", folder: Path | None) -> None:
 
 
 def _take_turn(conversation: "Conversation", text: str, files: list[str], folder: Path | None) -> None:
-    from agentctl.cli.views.chat_turn import keep_files, show_reply
+    from agentctl.cli.message_parts import as_utf8, read_parts
+    from agentctl.cli.views.turn import keep_files, show_reply
     from agentctl.protocol.model import Part
 
-    parts = [Part("text", options.as_utf8(text, "The message")), *options.read_parts(None, files)]
+    parts = [Part("text", as_utf8(text, "The message")), *read_parts(None, files)]
     try:
         with conversation.turn(parts) as (turn, answers):
             show_reply(turn, answers)

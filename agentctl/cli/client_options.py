@@ -1,10 +1,8 @@
 """The options of the commands that call an agent, named as in the official A2A CLI specification."""
 
 import re
-import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Option
 
@@ -12,20 +10,9 @@ from agentctl.errors import UnreachableError, UsageError
 
 if TYPE_CHECKING:
     from agentctl.client.remote import RemoteAgent
-    from agentctl.protocol.model import Part
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _CONNECTION = "Connection"
-
-
-class WireVersion(StrEnum):
-    OLD = "0.3"
-    NEW = "1.0"
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def _connection(*names: str, help: str, **options: Any) -> Any:
@@ -62,9 +49,10 @@ Timeout = Annotated[
     ),
 ]
 A2AVersion = Annotated[
-    WireVersion | None, _connection("--a2a-version", help="The version to speak. Default: the highest on the card.")
+    Literal["0.3", "1.0"] | None,
+    _connection("--a2a-version", help="The version to speak. Default: the highest on the card."),
 ]
-Output = Annotated[Format, Option("--output", "-o", help="json prints the agent's own objects.")]
+Output = Annotated[Literal["text", "json"], Option("--output", "-o", help="json prints the agent's own objects.")]
 File = Annotated[list[str] | None, Option("--file", metavar="PATH|URL", help="Attach a file or a link. Repeatable.")]
 Data = Annotated[
     list[str] | None, Option("--data", metavar="JSON|PATH|-", help="Attach JSON: inline, a file or stdin. Repeatable.")
@@ -74,26 +62,28 @@ TaskId = Annotated[str | None, Option(metavar="ID", help="Answer this task's que
 SaveFiles = Annotated[Path | None, Option("--save-files", metavar="FOLDER", help="Save the agent's files here.")]
 
 
-def connect(
-    address: str | None,
-    header: list[str] | None = None,
-    bearer: str | None = None,
-    api_key: str | None = None,
-    timeout: str | None = None,
-    version: str | None = None,
-) -> "RemoteAgent":
-    """With no address, this project's dev server."""
-    from agentctl.client.credentials import Credentials
-    from agentctl.client.remote import RemoteAgent
+class ConnectionOptions(NamedTuple):
+    agent: Agent = None
+    header: Header = None
+    bearer: Bearer = None
+    api_key: ApiKey = None
+    timeout: Timeout = None
+    a2a_version: A2AVersion = None
 
-    wanted: Any = version and str(version)
-    options = Credentials(header or (), bearer, api_key), read_timeout(timeout), wanted
-    if address is not None:
-        return RemoteAgent(address, *options)
-    try:
-        return RemoteAgent(_dev_server(), *options, stay=True)
-    except UnreachableError as error:
-        raise type(error)(error.cause, "Start your agent with `agentctl dev`, or name another with -a URL.") from None
+    def open(self) -> "RemoteAgent":
+        """With no agent named, this project's dev server."""
+        from agentctl.client.credentials import Credentials
+        from agentctl.client.remote import RemoteAgent
+
+        credentials = Credentials(self.header or (), self.bearer, self.api_key)
+        options = credentials, read_timeout(self.timeout), self.a2a_version
+        if self.agent is not None:
+            return RemoteAgent(self.agent, *options)
+        try:
+            return RemoteAgent(_dev_server(), *options, stay=True)
+        except UnreachableError as error:
+            fix = "Start your agent with `agentctl dev`, or name another with -a URL."
+            raise type(error)(error.cause, fix) from None
 
 
 def _dev_server() -> str:
@@ -116,50 +106,3 @@ def read_timeout(timeout: str | None) -> float | None:
     if re.sub(term, "", timeout) or not 0 < seconds <= 1e6:
         raise UsageError(f"--timeout {timeout!r} is not a length of time.", "Write it as 500ms, 30s or 2m.")
     return seconds
-
-
-def read_parts(text: str | None, files: list[str] | None = None, data: list[str] | None = None) -> "list[Part]":
-    """A `-` for the text or for data reads stdin."""
-    from agentctl.authoring.parts import file_part
-    from agentctl.errors import AuthorError
-    from agentctl.protocol.model import Part
-
-    if [text, *(data or ())].count("-") > 1:
-        raise UsageError("Only one part of a message can come from stdin.")
-    parts = [] if text is None else [Part("text", _stdin() if text == "-" else as_utf8(text, "The text"))]
-    for name in files or ():
-        if re.match(r"\w\w+://", name):
-            parts.append(Part("file", url=name, filename=name.partition("?")[0].rpartition("/")[2] or None))
-            continue
-        try:
-            parts.append(file_part(Path(name).expanduser()))
-        except (AuthorError, ValueError) as error:
-            raise UsageError(f"--file: {getattr(error, 'cause', error)}") from None
-    return parts + [Part("data", data=read_json(given)) for given in data or ()]
-
-
-def read_json(given: str, flag: str = "--data") -> Any:
-    import msgspec
-
-    from agentctl.project import read_text
-
-    is_inline = given.lstrip().startswith(("{", "[", '"'))
-    text = _stdin() if given == "-" else as_utf8(given, flag) if is_inline else read_text(Path(given))
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
-        problem = str(error).removeprefix("JSON is malformed: ")
-        cause = f"{flag if is_inline or given == '-' else given} is not valid JSON: {problem}."
-        raise UsageError(cause, """Write it as '{"key": "value"}', with the quotes.""" if is_inline else "") from None
-
-
-def _stdin() -> str:
-    return as_utf8(sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape"), "Standard input")
-
-
-def as_utf8(text: str, what: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise UsageError(f"{what} is not UTF-8 text.", "Attach other content with --file.") from None
-    return text

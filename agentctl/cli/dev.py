@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from agentctl.cli.server_options import Cors, Host, NoAuth, Port, PublicUrl, Store, TargetArgument
+from agentctl.cli.command import with_option_groups
+from agentctl.cli.server_options import ServerOptions, TargetArgument
 from agentctl.errors import UsageError
 
 
@@ -12,14 +13,11 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command()(dev)
 
 
+@with_option_groups
 def dev(
     target: TargetArgument = None,
-    host: Host = None,
-    port: Port = None,
-    public_url: PublicUrl = None,
-    store: Store = None,
-    cors: Cors = None,
-    no_auth: NoAuth = None,
+    *,
+    server: ServerOptions,
     watch: Annotated[
         list[str] | None, Option(metavar="PATH", help="Also reload for this file, folder or pattern. Repeatable.")
     ] = None,
@@ -31,12 +29,12 @@ def dev(
     quiet: Annotated[bool, Option("--quiet", "-q", help="After the banner, show only errors.")] = False,
 ) -> None:
     """Serve an agent with hot reload, a live log and the playground."""
-    flags = {name: value for name, value in locals().items() if name not in ("target", "frames", "quiet")}
+    flags = server._asdict() | {"watch": watch, "ignore": ignore, "poll": poll}
     if frames and quiet:
         raise UsageError("--frames and --quiet ask for opposite things.", "Give one of them.")
 
-    from agentctl.cli.dev_status import StatusLines
     from agentctl.cli.environment import enter_project_environment
+    from agentctl.cli.views.dev_status import StatusLines
     from agentctl.dev.session import run_dev
     from agentctl.project import find_target
 

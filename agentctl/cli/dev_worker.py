@@ -2,7 +2,7 @@
 
 import sys
 
-from agentctl.cli.dev_log import RequestLog
+from agentctl.cli.views.dev_log import RequestLog
 from agentctl.dev.worker import Worker
 
 if __name__ == "__main__":

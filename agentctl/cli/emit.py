@@ -1,11 +1,13 @@
 import gc
+import shlex
 from collections.abc import Callable, Sequence
-from inspect import Parameter, Signature, signature
+from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from typer import Argument, Option
 
+from agentctl.cli.command import with_parameters
 from agentctl.errors import AgentctlError, AuthorError, UsageError
 
 if TYPE_CHECKING:
@@ -42,10 +44,8 @@ def _command(entry: "YieldType") -> Callable[..., None]:
         emit(sources, **{parameter.name: given[parameter.name] for parameter in shared})
 
     # A parameter with no help of its own, such as message_id, is filled by the shared option of that name.
-    parameters = [*(_for_typer(each) for each in own.values() if get_origin(each.annotation) is Annotated), *shared]
-    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+    described = [_for_typer(each) for each in own.values() if get_origin(each.annotation) is Annotated]
+    return with_parameters(command, [*described, *shared])
 
 
 def _for_typer(parameter: Parameter) -> Parameter:
@@ -53,8 +53,8 @@ def _for_typer(parameter: Parameter) -> Parameter:
     default = parameter.default
     if get_origin(kind) is Sequence:
         kind = list[str]
-        info = Argument(help=help_text, show_default=default is not parameter.empty and " ".join(default))
-        default = default if default is parameter.empty else None
+        sample, default = ((), default) if default is parameter.empty else (default, None)
+        info = Argument(help=help_text, show_default=shlex.join(sample) or False)
     else:
         info = (Option if parameter.kind is parameter.KEYWORD_ONLY else Argument)(help=help_text)
     return parameter.replace(annotation=Annotated[kind, info], default=default)

@@ -22,7 +22,9 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
 def new(
     name: Annotated[
         str | None,
-        Argument(help="The folder to create, or . to add an agent to this one.", show_default=_DEFAULT_NAME),
+        Argument(
+            metavar="NAME", help="The folder to create, or . to add an agent to this one.", show_default=_DEFAULT_NAME
+        ),
     ] = None,
     template: Annotated[
         str | None,

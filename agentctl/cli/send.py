@@ -4,6 +4,7 @@ import typer
 from typer import Argument, Option
 
 from agentctl.cli import client_options as options
+from agentctl.cli.command import with_option_groups
 from agentctl.errors import UsageError
 
 
@@ -11,8 +12,9 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.command()(send)
 
 
+@with_option_groups
 def send(
-    words: Annotated[list[str] | None, Argument(metavar="[TEXT]", help="What to say, or - to read stdin.")] = None,
+    words: Annotated[list[str] | None, Argument(metavar="TEXT", help="What to say, or - to read stdin.")] = None,
     text: Annotated[list[str] | None, Option("--text", metavar="TEXT", help="A further text part. Repeatable.")] = None,
     file: options.File = None,
     data: options.Data = None,
@@ -22,38 +24,37 @@ def send(
     stream: Annotated[bool, Option("--stream", help="Show the reply as it comes.")] = False,
     no_wait: Annotated[bool, Option("--async", "--no-wait", help="Print the ids and do not wait.")] = False,
     save_files: options.SaveFiles = None,
-    output: options.Output = options.Format.TEXT,
-    agent: options.Agent = None,
-    header: options.Header = None,
-    bearer: options.Bearer = None,
-    api_key: options.ApiKey = None,
-    timeout: options.Timeout = None,
-    a2a_version: options.A2AVersion = None,
+    output: options.Output = "text",
+    *,
+    connection: options.ConnectionOptions,
 ) -> None:
     """Send a message to your dev server, or to any A2A agent, and show the reply."""
-    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_ids, show_json, show_reply
+    from agentctl.cli.message_parts import as_utf8, read_json, read_parts
+    from agentctl.cli.views.footer import footer, show_ids
+    from agentctl.cli.views.json_output import errors_as_json, show_json
+    from agentctl.cli.views.turn import keep_files, show_reply
     from agentctl.client.turn import Turn, user_message
     from agentctl.protocol.calls import Send
     from agentctl.protocol.model import Part
 
     with errors_as_json(output == "json"):
-        parts = options.read_parts(" ".join(words) if words else None, file, data)
-        parts[bool(words) : bool(words)] = [Part("text", options.as_utf8(more, "--text")) for more in text or ()]
+        parts = read_parts(" ".join(words) if words else None, file, data)
+        parts[bool(words) : bool(words)] = [Part("text", as_utf8(more, "--text")) for more in text or ()]
         if not parts:
             raise UsageError(
                 "There is nothing to send.", 'Give a text, as in `agentctl send "Hello"`, or --file or --data.'
             )
         if stream and no_wait:
             raise UsageError("--stream follows the task, and --async does not.", "Use one of them.")
-        extra = options.read_json(metadata, "--metadata") if metadata else None
+        extra = read_json(metadata, "--metadata") if metadata else None
         if not isinstance(extra, dict | None):
             raise UsageError("--metadata is not a JSON object.")
         call = Send(user_message(parts, task_id, context_id), stream, not no_wait, metadata=extra)
 
         turn = Turn()
         with (
-            options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
-            footer(turn.reply, agent, remote.streams, with_ids=not no_wait),
+            connection.open() as remote,
+            footer(turn.reply, connection.agent, remote.streams, with_ids=not no_wait),
         ):
             answers = remote.send(call, wait=not no_wait)
             if output == "json":

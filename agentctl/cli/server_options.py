@@ -3,7 +3,7 @@
 None means not given, so that the other sources of settings count. Numbers stay text, for the settings to check.
 """
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from typer import Argument, Option
 
@@ -19,4 +19,13 @@ Store = Annotated[
     Option(metavar="PLACE", help="A SQLite file, memory, or a postgresql:// URL.", show_default=".agentctl/tasks.db"),
 ]
 Cors = Annotated[list[str] | None, Option(metavar="ORIGIN", help="Let pages from this origin call. Repeatable.")]
-NoAuth = Annotated[bool | None, Option("--no-auth", help="Say that an agent open to other machines needs no auth.")]
+NoAuth = Annotated[bool | None, Option("--no-auth", help="Let anyone call an agent that is open to other machines.")]
+
+
+class ServerOptions(NamedTuple):
+    host: Host = None
+    port: Port = None
+    public_url: PublicUrl = None
+    store: Store = None
+    cors: Cors = None
+    no_auth: NoAuth = None

@@ -5,6 +5,7 @@ import typer
 from typer import Argument, Option
 
 from agentctl.cli import client_options as options
+from agentctl.cli.command import with_option_groups
 from agentctl.protocol.lifecycle import STATES
 
 Id = Annotated[str, Argument(metavar="ID", help="The task's id.")]
@@ -20,28 +21,27 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.add_typer(group, name="task")
 
 
+@with_option_groups
 def list_tasks(
     context_id: Annotated[str | None, Option(metavar="ID", help="Only this conversation's tasks.")] = None,
-    state: Annotated[State | None, Option("--state", "--status", metavar="STATE", help="Only tasks in it.")] = None,
-    limit: Annotated[int, Option(min=1, metavar="NUMBER", help="How many to list, newest first.")] = 20,
-    output: options.Output = options.Format.TEXT,
-    agent: options.Agent = None,
-    header: options.Header = None,
-    bearer: options.Bearer = None,
-    api_key: options.ApiKey = None,
-    timeout: options.Timeout = None,
-    a2a_version: options.A2AVersion = None,
+    state: Annotated[
+        State | None, Option("--state", "--status", metavar="STATE", help="Only tasks in this state, such as failed.")
+    ] = None,
+    limit: Annotated[int, Option(min=1, metavar="NUMBER", help="How many, newest first.")] = 20,
+    output: options.Output = "text",
+    *,
+    connection: options.ConnectionOptions,
 ) -> None:
     """List tasks."""
     from agentctl.cli.terminal import note, out
-    from agentctl.cli.views.chat_turn import errors_as_json, print_json
+    from agentctl.cli.views.json_output import errors_as_json, print_json
     from agentctl.cli.views.tasks import show_tasks
     from agentctl.protocol.calls import List
     from agentctl.protocol.objects import state_of
 
     with (
         errors_as_json(output == "json"),
-        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+        connection.open() as remote,
     ):
         page, document = remote.tasks(List(context_id, state_of(state) if state else None), limit)
     if output == "json":
@@ -56,33 +56,32 @@ def list_tasks(
         note(f"There are more than these {len(page.tasks)}. Raise --limit to see them.")
 
 
+@with_option_groups
 def get(
     task_id: Id,
     history: Annotated[int | None, Option(min=0, metavar="NUMBER", help="Also show this many messages.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait until the task ends or asks a question.")] = False,
     save_files: options.SaveFiles = None,
-    output: options.Output = options.Format.TEXT,
-    agent: options.Agent = None,
-    header: options.Header = None,
-    bearer: options.Bearer = None,
-    api_key: options.ApiKey = None,
-    timeout: options.Timeout = None,
-    a2a_version: options.A2AVersion = None,
+    output: options.Output = "text",
+    *,
+    connection: options.ConnectionOptions,
 ) -> None:
     """Show a task: its state, its reply and its artifacts."""
-    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, print_json
+    from agentctl.cli.views.footer import footer
+    from agentctl.cli.views.json_output import errors_as_json, print_json
     from agentctl.cli.views.tasks import show_task
+    from agentctl.cli.views.turn import keep_files
     from agentctl.client.turn import Turn
 
     turn = Turn(catches_up=True)
     length = history if output == "json" else None  # the text view reads the reply from the history
     with (
         errors_as_json(output == "json"),
-        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+        connection.open() as remote,
     ):
         answer = remote.get(task_id, length)
         *_, answer = remote.until_rest(answer, length) if wait else [answer]
-        with footer(turn.reply, agent, remote.streams, with_ids=False):
+        with footer(turn.reply, connection.agent, remote.streams, with_ids=False):
             if output == "json":
                 print_json(answer.json)
                 turn.add(answer.result)
@@ -91,22 +90,20 @@ def get(
             keep_files(turn.reply, save_files)
 
 
+@with_option_groups
 def cancel(
     task_id: Id,
-    output: options.Output = options.Format.TEXT,
-    agent: options.Agent = None,
-    header: options.Header = None,
-    bearer: options.Bearer = None,
-    api_key: options.ApiKey = None,
-    timeout: options.Timeout = None,
-    a2a_version: options.A2AVersion = None,
+    output: options.Output = "text",
+    *,
+    connection: options.ConnectionOptions,
 ) -> None:
     """Cancel a task, and show the state that it is then in."""
-    from agentctl.cli.views.chat_turn import errors_as_json, print_json, show_ids
+    from agentctl.cli.views.footer import show_ids
+    from agentctl.cli.views.json_output import errors_as_json, print_json
 
     with (
         errors_as_json(output == "json"),
-        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
+        connection.open() as remote,
     ):
         answer = remote.cancel(task_id)
     if output == "json":
@@ -115,27 +112,26 @@ def cancel(
         show_ids(answer.result)
 
 
+@with_option_groups
 def subscribe(
     task_id: Id,
     save_files: options.SaveFiles = None,
-    output: options.Output = options.Format.TEXT,
+    output: options.Output = "text",
     stream: Annotated[bool, Option("--stream", hidden=True)] = True,  # the official CLI needs it; here it is a given
-    agent: options.Agent = None,
-    header: options.Header = None,
-    bearer: options.Bearer = None,
-    api_key: options.ApiKey = None,
-    timeout: options.Timeout = None,
-    a2a_version: options.A2AVersion = None,
+    *,
+    connection: options.ConnectionOptions,
 ) -> None:
     """Show what a task has said so far, and follow it until it ends or asks a question."""
-    from agentctl.cli.views.chat_turn import errors_as_json, footer, keep_files, show_json, show_reply
+    from agentctl.cli.views.footer import footer
+    from agentctl.cli.views.json_output import errors_as_json, show_json
+    from agentctl.cli.views.turn import keep_files, show_reply
     from agentctl.client.turn import Turn
 
     turn = Turn(catches_up=True)
     with (
         errors_as_json(output == "json"),
-        options.connect(agent, header, bearer, api_key, timeout, a2a_version) as remote,
-        footer(turn.reply, agent, remote.streams),
+        connection.open() as remote,
+        footer(turn.reply, connection.agent, remote.streams),
     ):
         if output == "json":
             show_json(turn, remote.subscribe(task_id), is_stream=True)

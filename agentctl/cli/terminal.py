@@ -69,3 +69,7 @@ def show_error(error: AgentctlError) -> None:
     err().print(safe("error:", "bold red"), safe(error.cause), soft_wrap=True)
     if error.fix:
         note(error.fix, style="")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"

@@ -7,10 +7,13 @@ from agentctl.errors import AgentctlError
 
 
 class CaptureFile:
-    """The exact bytes of each response. An earlier file of that name stays until there is something to put in it."""
+    """The exact bytes of each response. An earlier file of that name stays until there is something to put in it.
 
-    def __init__(self, path: Path) -> None:
-        if path.is_dir() or not path.parent.is_dir():
+    With no path, nothing is kept.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        if path and (path.is_dir() or not path.parent.is_dir()):
             problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
             raise AgentctlError(f"Cannot write {path}: {problem}.")
         self._path = path
@@ -25,6 +28,8 @@ class CaptureFile:
             self._file.close()
 
     def write(self, data: bytes) -> None:
+        if not self._path:
+            return
         try:
             self._file = self._file or self._path.open("wb", buffering=0)
             self._file.write(data)

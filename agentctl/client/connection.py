@@ -94,15 +94,6 @@ class Connection:
                 return True
         return False
 
-    @property
-    def example(self) -> str:
-        skills = self.card.get("skills")
-        for skill in skills if isinstance(skills, list) else ():
-            match skill:
-                case {"examples": [str(example), *_]}:
-                    return example
-        return "Hello"
-
     def open(self, call: Call) -> tuple[Asked, Response]:
         url, version, listed = self.endpoint
         is_stream = isinstance(call, calls.Subscribe) or (isinstance(call, calls.Send) and call.stream)

@@ -19,14 +19,13 @@ class Probe:
     def __init__(self, agent: RemoteAgent, save: Path | None = None) -> None:
         self.agent = agent
         self._checker = CaptureChecker()
-        self._file = CaptureFile(save) if save else None
+        self._file = CaptureFile(save)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._file:
-            self._file.__exit__()
+        self._file.__exit__()
 
     def card_findings(self) -> list[Finding]:
         return check_card(self.agent.card, self.agent.card_url)
@@ -50,12 +49,10 @@ class Probe:
 
     def _read(self, response: Response) -> Iterator[Chunk | Reading]:
         at = None
-        if self._file:
-            self._file.next_response()
+        self._file.next_response()
         try:
             for chunk in response:
-                if self._file:
-                    self._file.write(chunk.data)
+                self._file.write(chunk.data)
                 yield chunk
                 yield from self._checker.feed(chunk.data, at := chunk.at)
         except CutOffError:

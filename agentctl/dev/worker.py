@@ -11,8 +11,6 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-import msgspec
-
 from agentctl import faults
 from agentctl.dev import relay
 from agentctl.dev.audit import Auditor
@@ -118,7 +116,7 @@ class Worker:
         await asyncio.start_server(answer, sock=listener, backlog=1024)
         url = app.settings.public_url or local_url(app.settings.host, app.settings.port)
         card = agent_card(app.agent.profile, url, app.auth.scheme if app.auth else None)
-        self._link.send(Ready(listener.getsockname()[1], msgspec.to_builtins(card)))
+        self._link.send(Ready(listener.getsockname()[1], card))
         self._report_imports()
 
         order = await in_background(self._orders.get)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentctl.errors import StoreError
 from agentctl.http.webhook_rules import RefusedWebhookError, parse_webhook, resolve
 from agentctl.protocol.jsonrpc import RpcError, dump
-from agentctl.protocol.log import Effect, Entry, Received
+from agentctl.protocol.log import Entry, Unsent
 from agentctl.protocol.model import Event, StatusUpdate, Token, closes_stream
 from agentctl.protocol.transcript import fold
 from agentctl.protocol.versions import CODECS
@@ -131,4 +131,4 @@ def _joined(entries: list[Entry]) -> Iterator[tuple[int, Event | None]]:
             tokens = [entry for entry in group if isinstance(entry, Token)]
             yield len(tokens), replace(tokens[0], text="".join([token.text for token in tokens]))
         else:
-            yield from ((1, None if isinstance(entry, Received | Effect) else entry) for entry in group)
+            yield from ((1, None if isinstance(entry, Unsent) else entry) for entry in group)

@@ -15,7 +15,7 @@ from agentctl.protocol import calls, jsonrpc, versions
 from agentctl.protocol.codec import Codec
 from agentctl.protocol.frames import Framer
 from agentctl.protocol.jsonrpc import Code, RequestId, RpcError
-from agentctl.protocol.log import Effect, Received
+from agentctl.protocol.log import Received, Unsent
 from agentctl.protocol.model import Event, Message
 from agentctl.runtime.follower import Follower
 from agentctl.runtime.inbox import Inbox
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 Mode = Literal["dev", "serve", "mounted"]
 """In `dev`, direct local callers see why things failed. Only a mounted app has other people's middleware before it."""
-
-_NOT_SENT = (Received, Effect)
 
 
 class Endpoint:
@@ -165,6 +163,6 @@ async def _stream(follower: Follower, framer: Framer, responder: Responder, is_d
         # The opening Task shares a write with what is there already, and waits for nothing.
         if not frames or follower.is_behind:
             entries = await follower.next(sink if is_direct else None)
-            frames += [framer.encode(entry) for entry in entries if not isinstance(entry, _NOT_SENT)]
+            frames += [framer.encode(entry) for entry in entries if not isinstance(entry, Unsent)]
         await responder.write(b"".join(frames), follower.is_done)
         frames = []

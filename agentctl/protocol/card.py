@@ -1,5 +1,7 @@
 """One agent card that clients of 0.3 and of 1.0 both accept: each ignores the other's fields."""
 
+from msgspec import to_builtins
+
 from agentctl.protocol.codec import present
 from agentctl.protocol.model import JsonObject, Record
 from agentctl.protocol.shapes import Name, Shape
@@ -51,14 +53,10 @@ class Profile(Record):
     documentation_url: str | None = None
     icon_url: str | None = None
 
-    @property
-    def examples(self) -> list[str]:
-        return [example for skill in self.skills for example in skill.examples or ()]
-
 
 def agent_card(profile: Profile, url: str, scheme: JsonObject | None = None) -> JsonObject:
     """`scheme` is an OpenAPI security scheme, such as {"type": "http", "scheme": "bearer"}."""
-    return present(
+    card = present(
         capabilities=present(
             extensions=profile.extensions or None, pushNotifications=profile.push_notifications, streaming=True
         ),
@@ -79,6 +77,17 @@ def agent_card(profile: Profile, url: str, scheme: JsonObject | None = None) -> 
         url=url,
         version=profile.version,
     )
+    return dict(to_builtins(card))
+
+
+def first_example(card: JsonObject) -> str:
+    """What to say to any agent when no one has said what."""
+    skills = card.get("skills")
+    for skill in skills if isinstance(skills, list) else ():
+        match skill:
+            case {"examples": [str(example), *_]}:
+                return example
+    return "Hello"
 
 
 def _in_both_versions(scheme: JsonObject) -> JsonObject:

@@ -29,4 +29,5 @@ class Effect(Record, tag="effect"):
     value: Any = None
 
 
-Entry = Received | Effect | Token | StatusUpdate | ArtifactUpdate
+Unsent = Received | Effect  # the entries that make no frame
+Entry = Unsent | Token | StatusUpdate | ArtifactUpdate

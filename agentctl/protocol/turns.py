@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agentctl.protocol.codec import Version
 from agentctl.protocol.frames import Frame, Framer
-from agentctl.protocol.log import Effect, Entry, Received
+from agentctl.protocol.log import Entry, Received, Unsent
 from agentctl.protocol.model import Task
 from agentctl.protocol.transcript import fold, limit_history
 from agentctl.protocol.versions import CODECS
@@ -29,5 +29,5 @@ def recorded_turns(
     for (start, received), end in zip(starts, [*(position for position, _ in starts[1:]), None], strict=False):
         framer = Framer(CODECS[version or received.version], received.request_id, task_id, context_id)
         task = opening_task(task_id, context_id, entries[: start + 1], received.history_length)
-        events = [entry for entry in entries[start + 1 : end] if not isinstance(entry, Effect | Received)]
+        events = [entry for entry in entries[start + 1 : end] if not isinstance(entry, Unsent)]
         yield RecordedTurn(received, [framer.frame(task), *map(framer.frame, events)])

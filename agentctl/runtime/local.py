@@ -13,7 +13,7 @@ from agentctl.protocol import calls
 from agentctl.protocol.codec import Version
 from agentctl.protocol.frames import Frame, Framer
 from agentctl.protocol.jsonrpc import Request, dump
-from agentctl.protocol.log import Effect, Received
+from agentctl.protocol.log import Received, Unsent
 from agentctl.protocol.model import Message, Part
 from agentctl.protocol.stamps import Stamps
 from agentctl.protocol.versions import CODECS
@@ -89,5 +89,5 @@ class LocalAgent:
         yield framer.frame(answer.task)
         while not answer.is_done:
             for entry in await answer.next():
-                if not isinstance(entry, Received | Effect):
+                if not isinstance(entry, Unsent):
                     yield framer.frame(entry)

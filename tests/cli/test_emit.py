@@ -176,11 +176,12 @@ def test_a_kinds_help_has_its_own_options():
     assert "--url" in shown and "--stable" in shown and "--result" not in shown
 
 
-def test_emit_imports_nothing_that_the_call_does_not_need():
-    command = [sys.executable, "-X", "importtime", "-m", "agentctl", "emit", "tool", "calculator"]
+@pytest.mark.parametrize("flags", [[], ["-o", "json", "--a2a-version", "1.0", "--stable"]])
+def test_emit_imports_nothing_that_the_call_does_not_need(flags):
+    command = [sys.executable, "-X", "importtime", "-m", "agentctl", "emit", "tool", "calculator", *flags]
     imported = {
         line.rpartition("|")[2].strip()
         for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     }
     assert "agentctl.protocol.frames" in imported
-    assert not imported & {"a2a", "asyncio", "httpx", "rich", "sqlite3", "starlette"}
+    assert not imported & {"a2a", "asyncio", "httpx", "pydantic", "rich", "sqlite3", "starlette"}

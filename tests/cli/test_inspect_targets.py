@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agentctl.authoring.catalog import CATALOG
-from agentctl.authoring.preview import Preview, json_in
+from agentctl.authoring.preview import Preview
 from agentctl.protocol.stamps import StableStamps
 from tests.support.peers import card
 from tests.support.processes import AGENTCTL, agentctl, environment
@@ -110,8 +110,8 @@ SSE = b"".join(frame.data for frame in TOOL)
     [
         b"\xef\xbb\xbfHTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"
         + SSE.replace(b"\n", b"\r\n").rstrip(),
-        b"\n".join(map(json_in, TOOL)),
-        json.dumps([json.loads(json_in(frame)) for frame in TOOL], indent=2).encode(),
+        b"\n".join(frame.json for frame in TOOL),
+        json.dumps([json.loads(frame.json) for frame in TOOL], indent=2).encode(),
     ],
     ids=["curl", "lines", "array"],
 )
@@ -120,7 +120,7 @@ def test_a_capture_in_any_form_comes_out_as_sse(tmp_path, capture):
     done = agentctl("inspect", tmp_path / "my café", "--strict")
     assert (done.returncode, done.stderr) == (0, "")
     events = [re.sub(r"(?m)^data: ", "", event) for event in done.stdout.split("\n\n") if event]
-    assert list(map(json.loads, events)) == [json.loads(json_in(frame)) for frame in TOOL]
+    assert list(map(json.loads, events)) == [json.loads(frame.json) for frame in TOOL]
 
 
 def test_a_fragment_passes_only_as_partial():

@@ -39,6 +39,14 @@ def test_a_save_keeps_the_conversation_and_a_broken_one_shows_until_it_is_fixed(
     expect(ui.find(".answer")).to_have_text(["Hello, Ada.", "Howdy, Ada.", "Hello, Grace."])
 
 
+def test_a_crash_is_shown_as_a_restart_and_not_as_a_reload(visit, serve):
+    server = serve(AGENT + "    import os; os._exit(1)\n", command="dev")
+    ui = visit(server)
+    ui.type("Ada")
+    expect(ui.find("#status")).to_contain_text("Restarted in")
+    server.wait_for_log(" restarted agent.py in ")
+
+
 def test_the_page_opens_on_a_broken_agent_and_reconnects_after_a_restart(visit, serve, tmp_path):
     first = serve("import no_such_module", command="dev")
     ui = visit(first, phase="broken")

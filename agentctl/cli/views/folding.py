@@ -6,9 +6,10 @@ from typing import Literal
 
 from rich.text import Text
 
+from agentctl.cli.terminal import duration
 from agentctl.cli.views.canvas import count
 from agentctl.cli.views.frames import one_line
-from agentctl.cli.views.report import Seen, duration
+from agentctl.cli.views.report import Seen
 from agentctl.protocol.model import ArtifactUpdate, Part, StatusUpdate
 
 _IN_FULL = 12  # frames of one sort from one yield; of tokens and chunks, only the first

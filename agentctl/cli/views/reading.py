@@ -10,14 +10,14 @@ from rich.panel import Panel
 from rich.segment import ControlType
 from rich.text import Text
 
-from agentctl.cli.terminal import out, safe
+from agentctl.cli.terminal import duration, out, safe
 from agentctl.cli.views.canvas import STATE_STYLES, Fitted
 from agentctl.cli.views.document import Document
 from agentctl.cli.views.findings import draw_finding
 from agentctl.cli.views.folding import Folder
 from agentctl.cli.views.frames import END_OF_YIELD, FrameView, Railed, Source, gist_of, headline, one_line
 from agentctl.cli.views.reply import draw_reply
-from agentctl.cli.views.report import Pace, Report, Seen, duration
+from agentctl.cli.views.report import Pace, Report, Seen
 from agentctl.client.turn import Turn
 from agentctl.protocol.checks import Finding
 from agentctl.protocol.lifecycle import CLOSING, TERMINAL

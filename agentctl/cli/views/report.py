@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from agentctl.cli.terminal import data_stream, err, note, out, warn
+from agentctl.cli.terminal import data_stream, duration, err, note, out, warn
 from agentctl.printable import printable
-from agentctl.protocol.checks import Finding
+from agentctl.protocol.checks import Finding, Reading
 from agentctl.protocol.jsonrpc import dump
 from agentctl.protocol.model import JsonObject, Origin, Part, Result
 
@@ -56,10 +56,6 @@ class Pace:
         return f"{text}."
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
-
-
 class Report:
     """A source calls these as things happen. This class prints findings alone, and subclasses print more."""
 
@@ -95,6 +91,15 @@ class Report:
     def found(self, findings: list[Finding]) -> None:
         """Findings that belong to no one frame, or to an earlier one."""
         self.findings += findings
+
+    def reading(self, reading: Reading, gap: float | None = None) -> None:
+        """Whatever was read from bytes that came from elsewhere."""
+        if reading.number:
+            self.frame(Seen(reading.number, reading.data, reading.result, reading.findings, None, gap))
+            return
+        if reading.card is not None:
+            self.card(reading.card)
+        self.found(reading.findings)
 
     def end_turn(self, pace: Pace | None = None) -> None:
         pass

@@ -7,7 +7,8 @@ from rich.table import Table
 
 from agentctl.cli.terminal import out, safe
 from agentctl.cli.views.canvas import STATE_STYLES, Fitted
-from agentctl.cli.views.chat_turn import show_ids, show_reply
+from agentctl.cli.views.footer import show_ids
+from agentctl.cli.views.turn import show_reply
 from agentctl.client.connection import Answer
 from agentctl.client.turn import Turn
 from agentctl.protocol.model import Message, Task, text_of

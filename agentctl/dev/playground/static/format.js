@@ -30,6 +30,9 @@ export function size(bytes) {
   return bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
 }
 
+/** With no file behind it, a load follows a crash. */
+export const reloadVerb = (status) => (status.changedFiles.length ? "Reloaded" : "Restarted");
+
 export function duration(milliseconds) {
   if (milliseconds < 1000) return `${milliseconds.toFixed(milliseconds < 10 && milliseconds % 1 ? 1 : 0)} ms`;
   return `${(milliseconds / 1000).toFixed(milliseconds < 100_000 ? 2 : 0)} s`;

@@ -1,7 +1,7 @@
 // The top of the page: how dev is doing, the view, the A2A version and the theme.
 
 import { $, fill, h, notice } from "./dom.js";
-import { duration } from "./format.js";
+import { duration, reloadVerb } from "./format.js";
 import { currentVersion, emit, on, set, state } from "./state.js";
 
 const isNarrow = matchMedia("(max-width: 860px)"); // as in layout.css
@@ -16,7 +16,7 @@ function drawStatus() {
     disconnected: "Disconnected",
     broken: "Broken",
     loading: status?.loads ? "Reloading" : "Loading",
-    ready: hasReloaded ? `Reloaded in ${duration(status.milliseconds)}` : "Ready",
+    ready: hasReloaded ? `${reloadVerb(status)} in ${duration(status.milliseconds)}` : "Ready",
   };
   $("status").dataset.phase = phase;
   $("status").textContent = labels[phase];

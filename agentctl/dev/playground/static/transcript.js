@@ -4,7 +4,7 @@ import { BlockList } from "./blocklist.js";
 import { drawBlock } from "./blocks.js";
 import { replyTo } from "./composer.js";
 import { $, button, fill, h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, reloadVerb } from "./format.js";
 import { icon } from "./icons.js";
 import { cancel } from "./send.js";
 import { on, selectFrame, state } from "./state.js";
@@ -84,11 +84,12 @@ function drawWelcome() {
   fill($("welcome"), h("h2", title), description !== name && h("p", description), h("p.faint", hint));
 }
 
-function markReload({ changedFiles, target, milliseconds }) {
+function markReload(status) {
+  const { changedFiles, target, milliseconds } = status;
   if (!state.turns.length) return;
   if ($("turns").lastChild.matches(".reload")) $("turns").lastChild.remove();
   const files = changedFiles.length > 3 ? count(changedFiles.length, "file") : changedFiles.join(", ") || target;
-  $("turns").append(h("div.reload", icon("again"), `Reloaded ${files} in ${duration(milliseconds)}`));
+  $("turns").append(h("div.reload", icon("again"), `${reloadVerb(status)} ${files} in ${duration(milliseconds)}`));
 }
 
 on("cleared", () => {

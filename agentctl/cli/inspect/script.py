@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from agentctl.cli.inspect.options import Options
+from agentctl.cli.message_parts import read_parts
 from agentctl.cli.views.report import Report
 from agentctl.protocol.lifecycle import TERMINAL, WAITING, State
 from agentctl.protocol.model import Message, Part, Result, StatusUpdate, Task, text_of
@@ -28,10 +30,10 @@ class Outcome:
             report.remark(f"The task ended as {self.state}{f': {reason}' if reason else '.'}", is_warning=True)
 
 
-@dataclass
 class Script:
-    parts: list[Part]
-    replies: list[list[Part]]
+    def __init__(self, options: Options) -> None:
+        self.parts = read_parts(options.message, options.file, options.data)
+        self.replies = [read_parts(text) for text in options.reply or ()]
 
     def messages(self, example: str, outcome: Outcome) -> Iterator[list[Part]]:
         """The caller keeps `outcome` up to date between one message and the next."""

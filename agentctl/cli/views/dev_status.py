@@ -5,10 +5,11 @@ import shlex
 import time
 
 from agentctl import __version__
-from agentctl.cli.terminal import err, note, safe
+from agentctl.cli.terminal import duration, err, note, safe
 from agentctl.dev.status import DevStatus
 from agentctl.project import Target
 from agentctl.protocol.addresses import local_url
+from agentctl.protocol.card import first_example
 from agentctl.settings import Settings, is_file_store
 
 _NAMED_FILES = 3
@@ -32,8 +33,8 @@ class StatusLines:
                 note(text, style="")
             note("Requests get this error until the next good save.")
         elif not is_first and (self._was_broken or not self._is_quiet):
-            took = f"{status.seconds * 1000:.0f} ms" if status.seconds < 1 else f"{status.seconds:.1f} s"
-            self._line("reloaded" if status.loads > 1 else "loaded", "bold cyan", f"{files} in {took}")
+            verb = "loaded" if status.loads == 1 else "reloaded" if status.changed_files else "restarted"
+            self._line(verb, "bold cyan", f"{files} in {duration(status.seconds)}")
         self._was_broken = problem is not None
 
     def notice(self, text: str, details: str = "") -> None:
@@ -52,8 +53,7 @@ class StatusLines:
         self._has_banner = True
         settings, card = self._settings, status.card if status else None
         url = local_url(settings.host, settings.port)
-        examples = [example for skill in card["skills"] for example in skill.get("examples", ())] if card else []
-        command = ["agentctl", "send", *(examples or ["Hello"])[:1]]
+        command = ["agentctl", "send", first_example(card or {})]
         if (settings.host, settings.port) != (Settings().host, Settings().port):
             command += ["-a", url]
         store = os.path.relpath(settings.store) if is_file_store(settings.store) else settings.store.partition(":")[0]

@@ -1,22 +1,16 @@
 """A worker's lines in dev's terminal: each message, each yield and how each turn ended."""
 
 import asyncio
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TextIO
-
-from rich.cells import cell_len, set_cell_size
-from rich.console import COLOR_SYSTEMS
-from rich.style import Style
 
 from agentctl import faults
-from agentctl.cli.terminal import data_stream, err, write_bytes
+from agentctl.cli.terminal import duration, write_bytes
 from agentctl.cli.views.canvas import STATE_STYLES
+from agentctl.cli.views.dev_lines import PREVIEW, Lines
 from agentctl.dev.worker import WorkerObserver
-from agentctl.printable import printable
 from agentctl.protocol.checks import Checker
 from agentctl.protocol.jsonrpc import RpcError, dump
 from agentctl.protocol.log import Effect, Entry, Received
@@ -34,7 +28,6 @@ from agentctl.protocol.model import (
 from agentctl.protocol.sensespace import card_in
 
 _FOLD_SECONDS = 1  # the longest that a yield goes unshown while more of its kind keep coming
-_PREVIEW = 400  # characters; no terminal shows more on a line
 
 
 @dataclass
@@ -56,7 +49,7 @@ class _Progress:
 
 
 class RequestLog(WorkerObserver):
-    """`detail` is errors, yields or frames. Lines are plain strings: laying each out with Rich would slow agents."""
+    """`detail` is errors, yields or frames."""
 
     def __init__(self, detail: str) -> None:
         super().__init__()
@@ -65,11 +58,7 @@ class RequestLog(WorkerObserver):
         self._folding: set[str] = set()
         self._lock = threading.RLock()  # a sync agent prints from its own thread
         self._timer: asyncio.TimerHandle | None = None
-        data_stream()
-        self._stream, self._console = sys.stderr, err()
-        self._colors = None if self._console.no_color else COLOR_SYSTEMS.get(self._console.color_system or "")
-        self._arrow, self._times = ("->", "x") if self._console.options.ascii_only else ("\u2192", "\u00d7")
-        sys.stdout = sys.stderr = _Announced(self._stream, self._flush_all)
+        self._lines = Lines(before_other_output=self._flush_all)
 
     def entered(self, task_id: str, context_id: str, entries: Sequence[Entry]) -> None:
         super().entered(task_id, context_id, entries)
@@ -88,7 +77,7 @@ class RequestLog(WorkerObserver):
         progress = self._tasks.setdefault(task_id, _Progress(Task(task_id, context_id, Status("submitted"))))
         progress.started = time.monotonic()
         if self._detail != "errors":
-            self._print(task_id, (self._arrow, "bold"), (_describe(received.message.parts), "bold"))
+            self._lines.print(task_id, (self._lines.arrow, "bold"), (_describe(received.message.parts), "bold"))
 
     def _show_event(self, task_id: str, progress: _Progress, event: Event, last: Entry) -> None:
         if self._detail == "errors":
@@ -100,20 +89,20 @@ class RequestLog(WorkerObserver):
         if isinstance(event, StatusUpdate) and closes_stream(event):
             self._flush(task_id)
             state, seconds = event.status.state, time.monotonic() - progress.started
-            took = f"in {seconds * 1000:.0f} ms" if seconds < 1 else f"in {seconds:.1f} s"
+            took = f"in {duration(seconds)}"
             message = None if event.origin or event.traceback else event.status.message  # those are shown already
             reason = _describe(message.parts) if message else ""
-            self._print(task_id, (f"  {state}", f"bold {STATE_STYLES[state]}"), (took, "dim"), (reason, ""))
+            self._lines.print(task_id, (f"  {state}", f"bold {STATE_STYLES[state]}"), (took, "dim"), (reason, ""))
 
     def _fold(self, task_id: str, progress: _Progress, event: Event, origin: Origin) -> None:
         fold = progress.fold
         if fold and fold.origin == origin:
             fold.count += 1
-            if len(fold.preview) < _PREVIEW:
-                fold.preview += event.text[:_PREVIEW] if isinstance(event, Token) else f"  {_summary(event)}"
+            if len(fold.preview) < PREVIEW:
+                fold.preview += event.text[:PREVIEW] if isinstance(event, Token) else f"  {_summary(event)}"
             return
         self._flush(task_id)
-        progress.fold = _Fold(origin, event.text[:_PREVIEW] if isinstance(event, Token) else _summary(event))
+        progress.fold = _Fold(origin, event.text[:PREVIEW] if isinstance(event, Token) else _summary(event))
         self._folding.add(task_id)
         if not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_FOLD_SECONDS, self._on_timer)
@@ -131,9 +120,9 @@ class RequestLog(WorkerObserver):
         self._folding.discard(task_id)
         if (progress := self._tasks.get(task_id)) and (fold := progress.fold):
             progress.fold, origin = None, fold.origin
-            kind = origin.type + (f" {self._times}{fold.count:,}" if fold.count > 1 else "")
+            kind = origin.type + (f" {self._lines.times}{fold.count:,}" if fold.count > 1 else "")
             place = f"  {origin.file}:{origin.line}"
-            self._print(task_id, (f"{place:<14}", "dim"), (f"{kind:<13}", "cyan"), (fold.preview, ""))
+            self._lines.print(task_id, (f"{place:<14}", "dim"), (f"{kind:<13}", "cyan"), (fold.preview, ""))
 
     def _check(self, task_id: str, progress: _Progress, event: Event) -> None:
         checker = progress.checker
@@ -150,8 +139,8 @@ class RequestLog(WorkerObserver):
                 self._flush(task_id)
                 place = f"{finding.origin.file}:{finding.origin.line}" if finding.origin else ""
                 label = f"  {finding.severity}", "bold red" if finding.severity == "error" else "bold yellow"
-                self._print(task_id, label, (place, "dim"), (finding.name, "dim"))
-                self._write(f"{finding.cause} {finding.fix}")
+                self._lines.print(task_id, label, (place, "dim"), (finding.name, "dim"))
+                self._lines.write(f"{finding.cause} {finding.fix}")
 
     def left(self, task_id: str) -> None:
         with self._lock:
@@ -161,47 +150,18 @@ class RequestLog(WorkerObserver):
     def failed(self, task_id: str | None, reference: str, error: BaseException) -> None:
         with self._lock:
             self._flush_all()
-            self._print(task_id or "", ("  error", "bold red"), (f"reference {reference}", "dim"))
-            self._write(faults.author_traceback(error))
+            self._lines.print(task_id or "", ("  error", "bold red"), (f"reference {reference}", "dim"))
+            self._lines.write(faults.author_traceback(error))
 
     def refused(self, error: RpcError) -> None:
         with self._lock:
-            self._print("", (f"refused ({error.code})", "bold yellow"))
-            self._write(str(error))
+            self._lines.print("", (f"refused ({error.code})", "bold yellow"))
+            self._lines.write(str(error))
 
     def sent(self, data: bytes) -> None:
         if self._detail == "frames" and data.strip():
             self._flush_all()
             write_bytes(data if data.endswith(b"\n") else data + b"\n")
-
-    def _write(self, text: str) -> None:
-        self._stream.write(printable(text) + "\n")
-
-    def _print(self, task_id: str, *columns: tuple[str, str]) -> None:
-        room = self._console.width - 14 if self._console.is_terminal else 160
-        line = Style.parse("dim").render(f"{time.strftime('%H:%M:%S')} {task_id[-4:]:>4}", color_system=self._colors)
-        for text, style in columns:
-            text = printable(text[:_PREVIEW]).replace("\n", "\\n").replace("\t", " ")
-            if text and room > 4:
-                text = text if cell_len(text) < room else set_cell_size(text, room - 4) + "..."
-                line += " " + Style.parse(style or "none").render(text, color_system=self._colors)
-                room -= cell_len(text) + 1
-        self._stream.write(line + "\n")
-
-
-class _Announced:
-    """A stream that lets the log catch up before anything else is written to it."""
-
-    def __init__(self, stream: TextIO, announce: Callable[[], None]) -> None:
-        self._stream = stream
-        self._announce = announce
-
-    def write(self, text: str) -> int:
-        self._announce()
-        return self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
 
 
 def _summary(event: StatusUpdate | ArtifactUpdate) -> str:
@@ -221,10 +181,10 @@ def _describe(parts: list[Part]) -> str:
         if part.kind == "file":
             size = "" if part.raw is None else f", {len(part.raw):,} bytes"
             return f"[{part.filename or part.url or 'file'}{size}]"
-        return part.text[:_PREVIEW] if part.kind == "text" else _json(part.data)
+        return part.text[:PREVIEW] if part.kind == "text" else _json(part.data)
 
     return " ".join(map(one, parts[:20]))
 
 
 def _json(value: object) -> str:
-    return dump(value)[:_PREVIEW].decode(errors="ignore")
+    return dump(value)[:PREVIEW].decode(errors="ignore")

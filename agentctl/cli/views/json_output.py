@@ -1,0 +1,47 @@
+"""What `-o json` prints for `send` and `task`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from agentctl.cli.terminal import data_stream
+from agentctl.client.connection import Answer
+from agentctl.client.failures import NoCardError, RefusedError
+from agentctl.client.turn import Turn
+from agentctl.errors import AgentctlError
+from agentctl.protocol.jsonrpc import Code
+
+_CODES = {2: "USAGE", 3: "UNREACHABLE", 4: "AUTH_FAILED", 5: "TIMEOUT"}
+
+
+def show_json(turn: Turn, answers: Iterable[Answer], is_stream: bool) -> None:
+    """A line for each frame of a stream. Otherwise the last answer, as one document."""
+    last = None
+    for last in answers:
+        turn.add(last.result)
+        if is_stream:
+            print_json(last.frame_json, indent=None)
+    turn.finish()
+    if last and not is_stream:
+        print_json(last.frame_json)
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    """In ASCII, which no terminal obeys and every encoding holds."""
+    print(json.dumps(value, indent=indent, separators=None if indent else (",", ":")), file=data_stream(), flush=True)
+
+
+@contextmanager
+def errors_as_json(is_wanted: bool) -> Iterator[None]:
+    """Scripts that read stdout get the official CLI specification's error object there."""
+    try:
+        yield
+    except AgentctlError as error:
+        if is_wanted:
+            number = error.code if isinstance(error, RefusedError) else None
+            code = "CARD_NOT_FOUND" if isinstance(error, NoCardError) else _CODES.get(error.exit_code, "INTERNAL")
+            known = [name.title().replace("_", "") for name, value in Code.__members__.items() if value == number]
+            code = f"{known[0].removesuffix('Error')}Error" if known else f"A2ACLI_ERR_{code}"
+            fields = {"code": code, "message": error.cause, "hint": error.fix or None, "a2aCode": number}
+            print_json({"error": fields}, indent=None)
+        raise
