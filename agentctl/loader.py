@@ -74,7 +74,7 @@ def load_server(target: Target) -> Server:
 def _import(target: Target) -> ModuleType:
     if target.file and (target.file.parent == target.import_root):
         taken = target.module in sys.modules and getattr(sys.modules[target.module], "__file__", "") != str(target.file)
-        if taken or not target.module.isidentifier():
+        if taken or not target.module.isidentifier() or target.file.suffix != ".py":
             return _import_by_path(target.file)
     return importlib.import_module(target.module)
 
@@ -109,6 +109,8 @@ def _explain(error: BaseException, target: Target) -> AuthorError:
         fix = sdk.import_fix(error) or ""
     explained = AuthorError(cause, fix)
     explained.trace = faults.author_traceback(error)
+    if isinstance(error, AgentctlError):  # its words follow the trace anyway
+        explained.trace = explained.trace.rpartition(f"\n{type(error).__module__}.")[0]
     return explained
 
 

@@ -48,7 +48,11 @@ class Project(NamedTuple):
     def export_dotenv(self) -> None:
         """Give the agent the variables in .env. Those that are set already win."""
         for key, value in self.dotenv().items():
-            os.environ.setdefault(key, value)
+            try:
+                os.environ.setdefault(key, value)
+            except ValueError:  # its message may repeat the value, which may be a secret
+                cause = f"{key} in .env has a character that this system cannot put in a variable."
+                raise AgentctlError(cause, "Remove it, or set PYTHONUTF8=1 if it is an accent or the like.") from None
 
 
 class Target(NamedTuple):
@@ -120,7 +124,7 @@ def _parse(text: str, folder: Path, project: Project | None = None) -> Target:
     if not (colon and attribute.isidentifier()):  # the colon of a Windows drive names no variable
         place, attribute = text, ""
     names = place.split(".")
-    if place.endswith(".py") or not all(name.isidentifier() for name in names):
+    if place.lower().endswith(".py") or not all(name.isidentifier() for name in names):
         return target_of_file((folder / place).resolve(), attribute or None, project)
     project = project or Project.around(folder)
     for import_root in (folder, project.root, project.root / "src"):

@@ -21,6 +21,7 @@ def write(folder, files):
     [
         ({"my agént/agent.py": "\ufeff" + AGENT.format("'ok'").replace("\n", "\r\n")}, "my agént"),
         ({"my-agent.v2.py": AGENT.format("'ok'")}, "my-agent.v2.py"),
+        ({"AGENT.PY": AGENT.format("'ok'")}, "AGENT.PY"),
         ({"json.py": AGENT.format("'ok'")}, "json.py:server"),
         ({"p/__init__.py": "X = 'ok'", "p/a.py": "from . import X\n" + AGENT.format("X")}, "p/a.py"),
         ({"src/p/__init__.py": "", "src/p/a.py": AGENT.format("'ok'") + "server.run()"}, "p.a:server"),
@@ -43,8 +44,13 @@ def test_each_form_of_target_is_served(serve, tmp_path, files, target):
         ("from agentctl import Server\ns = Server()", None, ["@server.agent()"]),
         (AGENT.format(1), "agent.py:app", ["no Server named app", "It has server"]),
         (AGENT.format(1) + "second = Server()", None, ["2 servers: server, second", "agent.py:server"]),
-        (AGENT.format(1) + "@server.agent()\ndef other(): pass", None, ["two agents: agent() and other()"]),
+        (
+            AGENT.format(1) + "@server.agent()\ndef other(): pass",
+            None,
+            ['agent.py", line', "two agents: agent() and other()"],
+        ),
         ("\nimport nothing_by_this_name", None, ['agent.py", line 2', "-m pip install"]),
+        ("from agentctl import TextPart", None, ["from agentctl.types import TextPart"]),
         ("def f(:", None, ["line 1", "def f(:", "SyntaxError"]),
     ],
 )
@@ -55,6 +61,15 @@ def test_an_agent_that_cannot_be_loaded_gives_the_cause_and_the_fix(tmp_path, so
     assert [words for words in said if words not in done.stderr] == []
     assert "loader.py" not in done.stderr
     assert "importlib" not in done.stderr
+    assert "AuthorError" not in done.stderr
+
+
+def test_a_value_that_the_locale_cannot_hold_is_named_and_not_shown(tmp_path):
+    write(tmp_path, {"agent.py": AGENT.format("'ok'"), ".env": "API_KEY=sécret"})
+    done = agentctl("inspect", cwd=tmp_path, env={"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"})
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: API_KEY in .env has a character")
+    assert "cret" not in done.stderr
 
 
 def test_a_flag_beats_a_variable_which_beats_dotenv_which_beats_pyproject(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from agentctl.protocol.model import JsonObject
 
 class CardWrapper(Struct, kw_only=True):
     type: ClassVar[str]
+    needs: ClassVar[tuple[str, ...]] = ()  # fields of the payload that cannot be empty
 
     text: str = ""
     artifact_id: str = field(default_factory=new_artifact_id)
@@ -34,6 +35,7 @@ class MiniApp(CardWrapper):
     """A button that opens a registered miniapp. The URL must be on the domain registered for `id`."""
 
     type = "miniapp"
+    needs = ("id", "url")
 
     id: str
     url: str
@@ -46,6 +48,7 @@ class Payment(CardWrapper):
     """A request to confirm a payment intent."""
 
     type = "payment"
+    needs = ("intent_id",)
 
     intent_id: str
 

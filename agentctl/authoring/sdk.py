@@ -130,8 +130,10 @@ def from_model(message: Message, kind: Any) -> object:
 
 
 def import_fix(error: ImportError) -> str | None:
-    """The one-line fix when code written for a2a-sdk 0.3 meets 1.x."""
+    """The one-line fix when one of the SDK's pydantic types is imported from where it is not."""
     name = str(error).partition("cannot import name '")[2].partition("'")[0]
-    if error.name == "a2a.types" and name and hasattr(pydantic_types(), name):
-        return "a2a-sdk 1.x moved these types. Change `from a2a.types import` to `from agentctl.types import`."
-    return None
+    if error.name not in ("a2a.types", "agentctl") or not hasattr(pydantic_types(), name):
+        return None
+    if error.name == "agentctl":
+        return f"It is one of a2a-sdk's types. Write `from agentctl.types import {name}`."
+    return "a2a-sdk 1.x moved these types. Change `from a2a.types import` to `from agentctl.types import`."

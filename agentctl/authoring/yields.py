@@ -108,6 +108,8 @@ class Translator:
                 return self._artifact(value._model())
             case CardWrapper():
                 return self._card(value)
+            case type():
+                raise AuthorError(f"Cannot send the class {value.__name__}.", f"Call it: {value.__name__}(...).")
             case Path():
                 part = file_part(value)
                 return self._artifact(Artifact(self.new_artifact_id(), [part], part.filename))
@@ -177,6 +179,9 @@ class Translator:
         if not sensespace.PLACEHOLDER.fullmatch(tag):
             raise AuthorError(f"{artifact_id!r} cannot be a card's id.", "Use 1 to 512 characters, without < or >.")
         card = sensespace.Card(artifact_id, wrapper.type, capture(wrapper.payload(), "payload"))
+        for name in wrapper.needs:
+            if not card.payload[name]:
+                raise AuthorError(f"This {type(wrapper).__name__} has no {name}, so no client could use it.")
         lead = capture_text(str(wrapper.text or ""))
         if artifact_id in self._card_texts:
             text = "" if lead == self._card_texts[artifact_id] else lead

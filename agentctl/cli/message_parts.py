@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from agentctl.authoring.parts import file_part
-from agentctl.errors import AuthorError, UsageError
+from agentctl.errors import AgentctlError, AuthorError, UsageError
 from agentctl.project import read_text
 from agentctl.protocol.model import Part
 
@@ -31,13 +31,20 @@ def read_parts(text: str | None, files: list[str] | None = None, data: list[str]
 
 def read_json(given: str, flag: str = "--data") -> Any:
     is_inline = given.lstrip().startswith(("{", "[", '"'))
-    text = _stdin() if given == "-" else as_utf8(given, flag) if is_inline else read_text(Path(given))
+    text = _stdin() if given == "-" else as_utf8(given, flag) if is_inline else _file_text(given, flag)
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
         problem = str(error).removeprefix("JSON is malformed: ")
         cause = f"{flag if is_inline or given == '-' else given} is not valid JSON: {problem}."
         raise UsageError(cause, """Write it as '{"key": "value"}', with the quotes.""" if is_inline else "") from None
+
+
+def _file_text(name: str, flag: str) -> str:
+    try:
+        return read_text(Path(name))
+    except AgentctlError as error:
+        raise UsageError(f"{flag}: {error.cause}", error.fix or "Give JSON, a file of JSON, or - for stdin.") from None
 
 
 def _stdin() -> str:

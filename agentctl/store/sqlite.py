@@ -46,6 +46,8 @@ class Sqlite(Database):
         self._readers: list[sqlite3.Connection] = []
         self._presence: tuple[sqlite3.Connection, Path] | None = None
         with self._explained():
+            if path and path.is_dir():
+                raise StoreError(f"The store {path} is a folder.", f"Name a file, such as {path / 'tasks.db'}.")
             if path and not (may_create or path.is_file()):
                 raise self.nothing_stored()
             if path and may_create:

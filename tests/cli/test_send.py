@@ -119,6 +119,7 @@ def test_ctrl_c_leaves_the_task_running_and_says_how_to_follow_it(url, launch, t
         ([], "nothing to send"),
         (["--data", "{a: 1}"], "not valid JSON"),
         (["--file", "missing.pdf"], "missing.pdf is not a file"),
+        (["--data", "key=value"], "--data: Cannot read key=value"),
         (["Hi", "--timeout", "soon"], "not a length of time"),
     ],
 )

@@ -68,6 +68,7 @@ def test_a_file_that_is_no_store_is_refused_and_left_as_it_is(tmp_path):
     assert done.returncode == 1
     assert "my notés.txt is damaged, or is not a task store" in done.stderr
     assert (tmp_path / "my notés.txt").read_text() == "precious " * 100
+    assert "is a folder" in agentctl("serve", "--port", "0", "--store", ".", cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize("harm", ["DELETE FROM agentctl_log", "UPDATE agentctl_log SET entries = x'7b'"])

@@ -29,7 +29,7 @@ def inspect(options: Options) -> None:
     kind = kind_of(options)
     if options.pretty and options.output == "json":
         raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
-    if options.save and options.save.suffix == ".py":
+    if options.save and options.save.suffix.lower() == ".py":
         raise UsageError(f"--save would write frames over {options.save}.", "Name a file such as capture.sse.")
     if kind.module == "local":
         enter_project_environment(find_target(options.target).project)

@@ -51,7 +51,7 @@ def kind_of(options: Options) -> Kind:
 def _is_capture(target: str) -> bool:
     """Any file that is not Python. One that is missing goes by its name, so that the error speaks of a file."""
     if os.path.exists(target):  # noqa: PTH110  (Path.exists raises for a name that is too long)
-        return not (Path(target).is_dir() or target.endswith(".py"))
+        return not (Path(target).is_dir() or target.lower().endswith(".py"))
     return target == "-" or bool(_CAPTURE_NAME.search(target))
 
 

@@ -181,7 +181,7 @@ def _asked_in(request: Decoded) -> Asked | None:
 
 
 def _why_no_frames(head: Head | None, stray: bytes | None) -> Problem:
-    fix = "Expected server-sent events, JSON Lines or a JSON document."
+    fix = "Give server-sent events, JSON Lines or a JSON document."
     if head and 300 <= head.status < 400:
         return Problem(f"The response is a redirect (HTTP {head.status}).", "Follow it, as `curl -L` does.")
     if stray is None:
