@@ -13,7 +13,7 @@ from agentctl.protocol.shapes import Base64, Count, Name, Shape
 from agentctl.protocol.stamps import date_and_second
 
 # 0.3 data must be an object. This flag is how a2a-sdk marks any other value, wrapped as {"value": ...}.
-_WRAPPED = "data_part_compat"
+WRAPPED = "data_part_compat"
 
 
 class FileShape(Shape):
@@ -49,8 +49,8 @@ class PartShape(Shape):
             return self.file.model(self.metadata)
         if self.data is None:
             return Part("text", self.text or "", metadata=self.metadata)
-        if self.metadata and self.metadata.get(_WRAPPED) is True and list(self.data) == ["value"]:
-            metadata = {key: value for key, value in self.metadata.items() if key != _WRAPPED}
+        if self.metadata and self.metadata.get(WRAPPED) is True and list(self.data) == ["value"]:
+            metadata = {key: value for key, value in self.metadata.items() if key != WRAPPED}
             return Part("data", data=self.data["value"], metadata=metadata or None)
         return Part("data", data=self.data, metadata=self.metadata)
 
@@ -157,7 +157,7 @@ class Codec03(Codec):
             return present(file=file, kind="file", metadata=part.metadata)
         if isinstance(part.data, dict):
             return present(data=part.data, kind="data", metadata=part.metadata)
-        return present(data={"value": part.data}, kind="data", metadata={**(part.metadata or {}), _WRAPPED: True})
+        return present(data={"value": part.data}, kind="data", metadata={**(part.metadata or {}), WRAPPED: True})
 
     def status_update(self, update: StatusUpdate) -> JsonObject:
         return present(

@@ -216,7 +216,7 @@ def test_a_card_yielded_again_is_replaced_and_repeats_no_text(sent):
         (Payment(None), "Payment has no intent_id"),
         (MiniApp("app", url=""), "MiniApp has no url"),
         ((text for text in "ab"), "type generator"),
-        (Point, "type type"),
+        (Point, "the class Point"),
         (UserMessage([], {}, "m"), r"Yield its \.text"),
         (AgentMessage(text=5), "text is of type int"),
         (AgentMessage(parts="text"), "Make it a list"),

@@ -15,6 +15,7 @@ from agentctl.protocol.codec import Version
 from agentctl.protocol.model import Artifact, ArtifactUpdate, JsonObject, Message, Part, Status, StatusUpdate
 from agentctl.protocol.shapes import Name
 from agentctl.protocol.stamps import EPOCH
+from agentctl.protocol.v03 import WRAPPED
 
 T = TypeVar("T")
 _MICROSECOND = timedelta(microseconds=1)
@@ -27,18 +28,19 @@ class _Exact(Struct, rename="camel", forbid_unknown_fields=True, gc=False):
 class _Part(_Exact):
     text: str | None = None
     data: JsonObject | None = None
+    metadata: JsonObject | None = None
 
     def model(self) -> Part:
         if (self.text is None) == (self.data is None):
             raise ValueError
-        return Part("data", data=self.data) if self.text is None else Part("text", self.text)
+        return Part("data" if self.text is None else "text", self.text or "", self.data, metadata=self.metadata)
 
 
 class _Part03(_Part, kw_only=True):
     kind: Literal["text", "data"]
 
     def __post_init__(self) -> None:
-        if (self.text is None) == (self.kind == "text"):
+        if (self.text is None) == (self.kind == "text") or (self.metadata and WRAPPED in self.metadata):
             raise ValueError
 
 
@@ -49,6 +51,8 @@ class _Message(_Exact):
     task_id: Name | None = None
     context_id: Name | None = None
     metadata: JsonObject | None = None
+    extensions: None = None  # some servers write every field
+    reference_task_ids: None = None
 
 
 class _Message03(_Message, kw_only=True):
@@ -93,6 +97,7 @@ class _Artifact(_Exact):
     name: str | None = None
     description: str | None = None
     metadata: JsonObject | None = None
+    extensions: None = None
 
 
 class _Artifact03(_Artifact):

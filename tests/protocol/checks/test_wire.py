@@ -195,16 +195,26 @@ def damaged(draw, documents):
     return json.dumps(document).encode()
 
 
-@settings(max_examples=400)
-@given(
-    damaged(
-        [
-            envelope(result)
-            for f in (old, new)
-            for result in (f.token("a", {"b": 1}, metadata={"c": 2}), f.artifact("a", "b", append=True))
-        ]
-    )
-)
+def with_every_field(value, metadata):
+    """As a server writes it that leaves out no null, and puts `metadata` on each part."""
+    if not isinstance(value, dict):
+        return value
+    whole = {key: with_every_field(item, metadata) for key, item in value.items()}
+    if "parts" in value:
+        whole |= {"parts": [part | {"metadata": metadata} for part in value["parts"]], "extensions": None}
+    return whole | ({"referenceTaskIds": None} if "role" in value else {})
+
+
+def plain_frames(f, metadata):
+    results = f.token("a", {"value": 1}, metadata={"c": 2}), f.artifact("a", "b", append=True)
+    return [envelope(form) for result in results for form in (result, with_every_field(result, metadata))]
+
+
+PART_METADATA = None, {"thought": True}, {"data_part_compat": True}
+
+
+@settings(max_examples=600)
+@given(damaged([frame for f in (old, new) for metadata in PART_METADATA for frame in plain_frames(f, metadata)]))
 def test_the_short_way_reads_only_what_the_long_way_finds_flawless(data):
     for version in ("0.3", "1.0"):
         if quick := decode_plain(data, version):
@@ -212,8 +222,8 @@ def test_the_short_way_reads_only_what_the_long_way_finds_flawless(data):
 
 
 def test_tokens_data_and_chunks_take_the_short_way(f):
-    for result in (f.token("a", {"b": 1}, metadata={"c": 2}), f.artifact("a", "b", append=True)):
-        assert decode_plain(json.dumps(envelope(result)).encode(), f.version)
+    for frame in (*plain_frames(f, None), *plain_frames(f, {"thought": True})):
+        assert decode_plain(json.dumps(frame).encode(), f.version)
 
 
 TOOL = {"type": "tool", "payload": {"tool": "a"}}
