@@ -136,9 +136,9 @@ class Server:
             return
         target = self._target()
         target.project.export_dotenv()
-        self.serve(load_settings(target, {"host": host, "port": port, **settings}))
+        self.serve_with(load_settings(target, {"host": host, "port": port, **settings}))
 
-    def serve(self, settings: Settings, share: "Share | None" = None) -> None:
+    def serve_with(self, settings: Settings, share: "Share | None" = None) -> None:
         """What `run` and `agentctl serve` do once they have the settings."""
         from agentctl.http.production import serve
 

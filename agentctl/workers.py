@@ -66,7 +66,7 @@ def serve_with_workers(target: Target, settings: Settings) -> None:
 
 def _work(target: Target, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
     try:
-        load_server(target).serve(settings, Share(listener, lambda: wait([pipe])))
+        load_server(target).serve_with(settings, Share(listener, lambda: wait([pipe])))
     except AgentctlError as error:
         error.args = tuple(arg[:2000] for arg in error.args)  # the pipe is read only after this process has ended
         pipe.send(error)

@@ -120,6 +120,8 @@ def commands():
         yield row("agentctl new project{}", label="`agentctl new`")
         project = folder / "project0"
         yield row("agentctl inspect --pretty", label="`agentctl inspect --pretty` in that project", cwd=project)
+        with running(AGENTCTL) as server:
+            yield row(f"agentctl send 5 -a localhost:{server.port}", label="`agentctl send` to a local server")
         tests = "import pytest\n@pytest.mark.parametrize('n', range(500))\ndef test_it({}n):\n    {}\n"
         (project / "empty.py").write_text(tests.format("", "assert n >= 0"))
         (project / "sends.py").write_text(tests.format("agent, ", "assert agent.send(f'{n} + 0').cards"))

@@ -1,3 +1,4 @@
+import asyncio
 import textwrap
 from contextlib import closing
 from functools import partial
@@ -5,8 +6,12 @@ from functools import partial
 import pytest
 from hypothesis import settings
 
+from agentctl import Server
+from agentctl.protocol.model import Part
+from agentctl.protocol.stamps import StableStamps
+from agentctl.runtime.local import LocalAgent
 from tests.support.processes import AGENTCTL, LAB_AGENT, ServerProcess
-from tests.support.wire import VERSIONS
+from tests.support.wire import VERSIONS, results_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -82,3 +87,21 @@ def store_location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "store.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def converse(version):
+    """Run a function as an agent. Each message is a str or a list of parts, and each turn's results come back."""
+
+    async def talk(function, messages):
+        server, turns, task_id = Server(), [], None
+        server.agent()(function)
+        async with LocalAgent(server.definition, StableStamps()) as agent:
+            for given in messages:
+                message = agent.message([Part("text", given)] if isinstance(given, str) else given, task_id)
+                frames = [frame.data async for frame in agent.stream(message, version)]
+                turns.append(results_in(b"".join(frames), version))
+                task_id = turns[0][0]["id"]
+        return turns
+
+    return lambda function, *messages: asyncio.run(talk(function, messages or ["hi"]))

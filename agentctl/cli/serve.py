@@ -38,4 +38,4 @@ def serve(
     else:
         from agentctl.loader import load_server
 
-        load_server(found).serve(settings)
+        load_server(found).serve_with(settings)

@@ -23,3 +23,15 @@ def test_the_agent_that_moved_from_agent_stack_works(code_blocks, sides_of, serv
     first = client.stream("Ada")
     assert (text_in(first), first[-1].text) == ("A card for Ada.", "Who is it from?")
     assert client.stream("Bo", taskId=first[0]["id"])[-2].text == "To Ada, from Bo"
+
+
+@pytest.mark.sdk
+def test_the_examples_of_writing_an_agent_run(code_blocks, converse):
+    endings = []
+    for _, source in code_blocks("agents.md"):
+        namespace = {}
+        exec(source, namespace)
+        [results] = converse(namespace["server"].definition.function.function, "Lima")
+        endings.append((text_in(results)[:13], results[-1].state))
+    completed = [(text, "completed") for text in ("Looking it up", "Before 'Lima'", "LIMA")]
+    assert endings == [*completed, ("", "rejected")]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.playground.driver import Playground
+from tests.dev.playground.driver import Playground
 from tests.support.processes import AGENTCTL
 from tests.support.requirements import require
 

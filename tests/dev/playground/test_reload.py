@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
-from tests.playground.driver import blocks_of
+from tests.dev.playground.driver import blocks_of
 
 AGENT = """
 from agentctl import Server

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.driver import blocks_of
+from tests.dev.playground.driver import blocks_of
 from tests.support.processes import agentctl, environment
 from tests.support.requirements import require
 from tests.support.wire import results_in, text_in

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.playground.test_reload import AGENT
+from tests.dev.playground.test_reload import AGENT
 
 
 def test_a_page_is_told_everything_once_and_then_only_changes(serve, store_location):

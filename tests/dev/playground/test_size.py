@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.playground.driver import blocks_of
+from tests.dev.playground.driver import blocks_of
 
 
 def test_20000_tokens_are_all_there_and_only_the_lines_in_sight_exist(ui):

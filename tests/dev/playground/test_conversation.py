@@ -3,8 +3,8 @@
 from playwright.sync_api import expect
 
 from agentctl.authoring.catalog import CATALOG
-from tests.playground.driver import blocks_of
-from tests.playground.scenes import PIXEL
+from tests.dev.playground.driver import blocks_of
+from tests.dev.playground.scenes import PIXEL
 
 
 def test_an_example_is_one_click_and_its_tokens_are_joined_as_markdown(ui):

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.scenes import PIXEL, SCRIPT
-from tests.playground.test_reload import AGENT
+from tests.dev.playground.scenes import PIXEL, SCRIPT
+from tests.dev.playground.test_reload import AGENT
 
 GUARDED = """
 from agentctl import RunContext, Server
