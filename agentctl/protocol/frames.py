@@ -1,9 +1,7 @@
 """Events to the exact bytes of a server-sent event stream."""
 
 import re
-from collections.abc import Callable
 from functools import cache
-from operator import itemgetter
 from typing import NamedTuple
 
 from agentctl.protocol.codec import Codec
@@ -12,7 +10,7 @@ from agentctl.protocol.lifecycle import State
 from agentctl.protocol.model import Event, Origin, Result, Status, StatusUpdate, Token
 
 KEEP_ALIVE = b": keep-alive\n\n"
-_HOLE = re.compile(rb'"<(\w+)>"')
+_QUOTED_HOLE = re.compile(rb'"(%.*?b)"')
 
 
 class Frame(NamedTuple):
@@ -38,20 +36,18 @@ class Framer:
         self._codec = codec
         self._request_id = request_id
         self._ids = task_id, context_id
-        self._holes = {b"request": dump(request_id), b"task": dump(task_id), b"context": dump(context_id)}
+        fixed = {b"request": request_id, b"task": task_id, b"context": context_id}
+        self._fixed = {name: dump(value).replace(b"%", b"%%") for name, value in fixed.items()}
+        self._token_template = _template(codec, None) % self._fixed
 
     def encode(self, event: Event | Result) -> bytes:
-        holes = self._holes
         if type(event) is Token:
-            holes[b"message"], holes[b"text"] = dump(event.message_id), dump(event.text)
-            state, timestamp = None, event.timestamp
-        elif type(event) is StatusUpdate and self._says_only_its_state(event):
-            state, timestamp = event.status.state, event.status.timestamp or 0
-        else:
-            return as_frame(dump_result(self._request_id, self._codec.result(event)))  # type: ignore[arg-type]
-        holes[b"time"] = self._codec.time(timestamp).encode()
-        template, fill = _template(self._codec, state)
-        return template % fill(holes)
+            time = self._codec.time(event.timestamp).encode()
+            return self._token_template % (dump(event.message_id), dump(event.text), time)
+        if type(event) is StatusUpdate and self._says_only_its_state(event):
+            time = self._codec.time(event.status.timestamp or 0).encode()
+            return _template(self._codec, event.status.state) % self._fixed % time
+        return as_frame(dump_result(self._request_id, self._codec.result(event)))  # type: ignore[arg-type]
 
     def _says_only_its_state(self, update: StatusUpdate) -> bool:
         is_bare = update.status.message is None and update.metadata is None and update.status.timestamp is not None
@@ -63,9 +59,12 @@ class Framer:
 
 
 @cache
-def _template(codec: Codec, state: State | None) -> tuple[bytes, Callable[[dict[bytes, bytes]], tuple[bytes, ...]]]:
-    """The commonest frames, a token's (no `state`) and a bare state's, as the codec writes them but with holes."""
-    ids = "<task>", "<context>"
-    sample = StatusUpdate(*ids, Status(state, 0)) if state else Token("<text>", "<message>", 0).as_update(*ids)
-    frame = as_frame(dump_result("<request>", codec.result(sample))).replace(codec.time(0).encode(), b'"<time>"')
-    return _HOLE.sub(b"%b", frame), itemgetter(*_HOLE.findall(frame))
+def _template(codec: Codec, state: State | None) -> bytes:
+    """The commonest frames, a token's (no `state`) and a bare state's, as the codec writes them but with holes.
+
+    A stream's own ids fill the named holes. That leaves holes for a token's id and text, and for the time.
+    """
+    ids = "%(task)b", "%(context)b"
+    sample = StatusUpdate(*ids, Status(state, 0)) if state else Token("%%b", "%%b", 0).as_update(*ids)
+    frame = as_frame(dump_result("%(request)b", codec.result(sample)))
+    return _QUOTED_HOLE.sub(rb"\1", frame).replace(codec.time(0).encode(), b"%%b")
