@@ -24,6 +24,7 @@ function settle() {
   } else if (isAtEnd) {
     scroller.scrollTop = scroller.scrollHeight;
   }
+  lastTop = scroller.scrollTop; // or this move would hide the user's, when one scroll event reports both
 }
 
 /** Scroll as little as will bring an element or a range into sight. Null lets go of it. */
