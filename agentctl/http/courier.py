@@ -69,7 +69,8 @@ class Courier:
             raise _Withdrawn
         if isinstance(event, Token):
             return dump(codec.result(event.as_update(row.id, row.context_id)))
-        return dump(codec.task(fold(row.id, row.context_id, await self._store.entries(row._replace(length=until)))))
+        entries = await self._store.entries(row._replace(length=until))
+        return dump(codec.task(fold(row.id, row.context_id, entries))) if entries else None
 
     async def _deliver(self, position: int, body: bytes) -> None:
         """After the last retry a notification is dropped, so that the later ones get their turn."""

@@ -112,8 +112,7 @@ class Owner:
         with suppress(StoreError):
             row = await self.store.read(queries.row, run.task_id)
             if row and row.state in CLOSING:
-                [task] = await self.store.tasks([row])
-                farewell = [StatusUpdate(task.id, task.context_id, task.status)]
+                farewell = [StatusUpdate(row.id, row.context_id, task.status) for task in await self.store.tasks([row])]
         run.log.abandon(reason, farewell)
 
     # Tasks that no process runs

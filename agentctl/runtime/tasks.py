@@ -53,16 +53,25 @@ class Tasks:
         if run := self._owner.runs.get(task_id):
             log = run.log
             return row, await log.entries(), log
-        return row, await self._store.entries(row), None
+        if not (entries := await self._store.entries(row)):
+            raise not_found(task_id)
+        return row, entries, None
 
     async def get(self, call: calls.Get, requester: Requester) -> Task:
         row = await self.row(call.task_id, requester)
-        return limit_history((await self._tasks([row]))[0], call.history_length)
+        return limit_history(await self._task(row), call.history_length)
+
+    async def _task(self, row: TaskRow) -> Task:
+        for task in await self._tasks([row]):
+            return task
+        raise not_found(row.id)
 
     async def _tasks(self, rows: list[TaskRow]) -> list[Task]:
         live = {row.id: run.log for row in rows if (run := self._owner.runs.get(row.id))}
-        stored = iter(await self._store.tasks([row for row in rows if row.id not in live]))
-        return [fold(r.id, r.context_id, await live[r.id].entries()) if r.id in live else next(stored) for r in rows]
+        tasks = {task.id: task for task in await self._store.tasks([row for row in rows if row.id not in live])}
+        for task_id, log in live.items():
+            tasks[task_id] = fold(task_id, log.row.context_id, await log.entries())
+        return [tasks[row.id] for row in rows if row.id in tasks]
 
     async def page(self, call: calls.List, requester: Requester) -> calls.Page:
         after = _read_page_token(call.page_token) if call.page_token else None
@@ -102,7 +111,7 @@ class Tasks:
             else:
                 await self._owner.end_from_outside(row, "canceled")
             row = await self.row(call.task_id, requester)
-        [task] = await self._store.tasks([row])
+        task = await self._task(row)
         if was_over or row.state != "canceled":
             raise RpcError(Code.TASK_NOT_CANCELABLE, f"{describe_end(task)} It cannot be canceled.")
         return task

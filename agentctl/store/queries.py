@@ -154,7 +154,7 @@ def entries_from(session: Session, task_id: str, position: int) -> list[Entry]:
 
 
 def logs(session: Session, rows: Sequence[TaskRow]) -> dict[str, list[Entry]]:
-    """Each task's log, as long as its row says."""
+    """Each task's log, as long as its row says. It is empty if retention has deleted the task since."""
     found: dict[str, list[Entry]] = defaultdict(list)
     for batch in batches(rows):
         query = (
@@ -163,7 +163,7 @@ def logs(session: Session, rows: Sequence[TaskRow]) -> dict[str, list[Entry]]:
         for task_id, lines in session.execute(query, [task.id for task in batch]).fetchall():
             found[task_id] += decode_entries(task_id, lines)
     for task in rows:
-        if len(found[task.id]) < task.length:
+        if len(found[task.id]) < task.length and row(session, task.id):
             raise damaged(task.id)
         del found[task.id][task.length :]
     return found

@@ -101,6 +101,7 @@ class Store:
         return (await self.read(queries.logs, [row]))[row.id]
 
     async def tasks(self, rows: Sequence[TaskRow]) -> list[Task]:
+        """Less any that retention has deleted since its row was read."""
         return await self._off_loop(partial(self._fold, rows)) if rows else []
 
     def _fold(self, rows: Sequence[TaskRow]) -> list[Task]:
@@ -112,8 +113,9 @@ class Store:
         tasks: dict[str, Task] = {
             row.id: decode(row.id, kept[row.id], Task) if row.id in kept else fold(row.id, row.context_id, logs[row.id])
             for row in rows
+            if row.id in kept or logs[row.id]
         }
-        if fresh := [(task_id, encode(tasks[task_id])) for task_id in worth_keeping if task_id not in kept]:
+        if fresh := [(task_id, encode(tasks[task_id])) for task_id in (tasks.keys() & worth_keeping) - kept.keys()]:
             with suppress(RuntimeError):  # only a cache, so no read waits for it or fails with it
                 self._threads.submit(self._in_session, True, lambda session: queries.save_snapshots(session, fresh))
         return list(tasks.values())

@@ -89,6 +89,14 @@ async def test_an_owner_is_alive_until_it_closes(stores, store_location):
     assert not await stores[0].is_alive(third.owner)
 
 
+async def test_a_task_that_retention_deletes_while_it_is_read_is_gone_and_not_damaged(stores):
+    reader, cleaner = stores
+    old, new = await create(reader, "old", state="completed"), await create(reader, "new", state="completed", time=9)
+    assert await cleaner.write(queries.delete_finished_before, cleaner.database.row_lock, 5) == 1
+    assert [task.id for task in await reader.tasks([old, new])] == ["new"]
+    assert await reader.entries(old) == []
+
+
 async def test_pages_and_totals_agree_with_the_rows_through_ties_and_deletions(stores):
     store, states = stores[0], ["completed", "failed", "working", "input-required"]
     rows = await asyncio.gather(

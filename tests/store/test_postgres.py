@@ -36,6 +36,7 @@ def test_an_owner_frozen_past_its_lease_loses_its_tasks_and_cannot_write_over_th
 
 def test_a_restart_under_load_gives_clear_errors_and_then_recovery(replica, postgres):
     servers = replica(), replica()
+    assert servers[1].client().send().state == "completed"  # both are up before PostgreSQL goes down
     waiting = servers[0].client().send("ask")["id"]
     completed, errors, enough = [], [], threading.Event()
 
