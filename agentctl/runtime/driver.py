@@ -11,8 +11,9 @@ from queue import SimpleQueue
 from typing import Any, Literal, NamedTuple, Protocol
 
 from agentctl.protocol.model import Event, closes_stream
+from agentctl.store.records import encode
 
-_RUN_AHEAD = 128  # yields that a thread may make before it waits for the event loop
+_RUN_AHEAD = 128  # the weight of the yields that a thread may make before it waits for the event loop
 _STOP = object()
 
 
@@ -55,6 +56,13 @@ async def _iterate(generator: AsyncGenerator[object, Any], output: Output) -> No
                 return
             pause = output.emit(output.translate(value, generator))
             reply = await pause if pause else None
+
+
+def _weight(value: object, events: Sequence[Event]) -> int:
+    """By size too, because what piles up becomes one row of the store, and rows have a limit."""
+    if type(value) is str:
+        return 1 + len(value) // 4096
+    return 1 + _RUN_AHEAD // 8 + len(encode(events)) // 4096
 
 
 class _Step(NamedTuple):
@@ -117,7 +125,7 @@ class _Thread:
                 except StopIteration as stop:
                     return stop.value
                 events = self._output.translate(value, generator)
-                ahead += 1 + (len(value) // 4096 if type(value) is str else _RUN_AHEAD // 8)
+                ahead += _weight(value, events)
                 # Under a trace, the agent's prints must keep their place among its yields.
                 waits = ahead >= _RUN_AHEAD or self._output.is_traced or any(map(closes_stream, events))
                 self._post(_Step(events, "waits" if waits else "runs on"))
