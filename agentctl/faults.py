@@ -23,14 +23,15 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def author_traceback(error: BaseException) -> str:
+def author_traceback(error: BaseException, with_message: bool = True) -> str:
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     while pending:
         link = pending.pop()
         link.stack = author_frames(link.stack)
         pending += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
-    return "".join(report.format()).rstrip()
+    text = "".join(report.format())
+    return (text if with_message else text.removesuffix("".join(report.format_exception_only()))).rstrip()
 
 
 def _is_import_machinery(filename: str) -> bool:

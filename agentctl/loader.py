@@ -108,9 +108,7 @@ def _explain(error: BaseException, target: Target) -> AuthorError:
     elif isinstance(error, ImportError):
         fix = sdk.import_fix(error) or ""
     explained = AuthorError(cause, fix)
-    explained.trace = faults.author_traceback(error)
-    if isinstance(error, AgentctlError):  # its words follow the trace anyway
-        explained.trace = explained.trace.rpartition(f"\n{type(error).__module__}.")[0]
+    explained.trace = faults.author_traceback(error, with_message=not isinstance(error, AgentctlError))
     return explained
 
 

@@ -22,7 +22,7 @@ class NotJsonError(ValueError):
 
 def nests_past(document: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without parsing it."""
-    if len(document) <= limit or document.count(b"[") + document.count(b"{") <= limit:
+    if document.count(b"[") + document.count(b"{") <= limit:
         return False
     structure = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])

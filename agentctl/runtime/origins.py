@@ -10,6 +10,7 @@ from typing import Any
 from agentctl.protocol.model import Origin
 
 _MAX_SOURCE_LINES = 8
+_MAX_KNOWN = 1024
 # By the code's id, because hashing it reads all of it. Keeping the code keeps that id taken.
 _known: dict[tuple[int, int, str], tuple[Origin, CodeType]] = {}
 
@@ -32,10 +33,13 @@ def origin_of(value: object, generator: Any, function: Callable[..., object]) ->
 
 def _at_instruction(code: CodeType, offset: int, kind: str) -> Origin:
     key = id(code), offset, kind
-    if key not in _known:
+    if not (known := _known.get(key)):
+        if len(_known) >= _MAX_KNOWN:
+            _known.clear()
         first, last, _, _ = list(code.co_positions())[offset // 2]
-        _known[key] = _origin(code, first or code.co_firstlineno, last or first or code.co_firstlineno, kind), code
-    return _known[key][0]
+        start = first or code.co_firstlineno
+        known = _known[key] = _origin(code, start, last or start, kind), code
+    return known[0]
 
 
 def _origin(code: CodeType, first: int, last: int, kind: str) -> Origin:
