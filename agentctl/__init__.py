@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agentctl.authoring.cards import MiniApp, Payment, Tool
-    from agentctl.authoring.context import Caller, RunContext
-    from agentctl.authoring.messages import File, UserMessage
+    from agentctl.authoring.context import Caller, File, RunContext, UserMessage
     from agentctl.authoring.wrappers import (
         AgentArtifact,
         AgentMessage,
@@ -41,7 +40,7 @@ if not TYPE_CHECKING:
     # Loaded on first use, because the CLI and the pytest plugin import this package on every run.
     def __getattr__(name):
         if name in __all__:
-            for home in ("authoring.wrappers", "authoring.cards", "authoring.messages", "authoring.context", "server"):
+            for home in ("authoring.wrappers", "authoring.cards", "authoring.context", "server"):
                 if found := getattr(import_module(f"agentctl.{home}"), name, None):
                     globals()[name] = found
                     return found

@@ -33,8 +33,12 @@ class AuthorError(AgentctlError):
 
 
 class StoreError(AgentctlError):
-    """The task store could not be read or written. `problem` says how in words that any client may see."""
+    """The task store could not be read or written.
 
-    def __init__(self, cause: str, fix: str = "", problem: str = "is unavailable") -> None:
+    `problem` says how, in words that any client may see. In an outage the whole database is out of reach.
+    """
+
+    def __init__(self, cause: str, fix: str = "", problem: str = "is unavailable", is_outage: bool = False) -> None:
         super().__init__(cause, fix)
         self.problem = problem
+        self.is_outage = is_outage

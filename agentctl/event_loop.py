@@ -1,40 +1,50 @@
 """Running an event loop, and crossing between it and threads, signals and authors' functions."""
 
 import asyncio
+import contextvars
 import inspect
 import os
 import signal
+import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+_LOOP_FUNCTIONS = frozenset({"create_task", "ensure_future", "gather", "get_event_loop", "get_running_loop", "shield"})
+
+# Hooks do not share the loop's few default threads, where an agent's slow calls would hold up other callers.
+_hook_threads = ThreadPoolExecutor(256, "agentctl-hook")
+_earlier_handlers: dict[int, Any] = {}
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
     try:
         import uvloop
-    except ImportError:  # there is none for Windows
+    except ImportError:  # There is none for Windows.
         return asyncio.new_event_loop()
     return uvloop.new_event_loop()
 
 
 def run_loop(main: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
-    """Like asyncio.run, but proof against sys.exit() in a task that an agent made."""
+    """Run `main` as asyncio.run does, but survive sys.exit() in a task that an agent made."""
     running = loop or new_loop()
     asyncio.set_event_loop(running)
     task = running.create_task(main)
     task.add_done_callback(lambda _: running.stop())
     while not task.done():
-        with suppress(SystemExit):  # it also reaches whoever awaits that task, and fails only their task
+        with suppress(SystemExit):  # It also reaches whoever awaits that task, and fails only their task.
             running.run_forever()
     return task.result()
 
 
 def in_background(wait: Callable[[], T]) -> asyncio.Future[T]:
-    """Block on a thread that, unlike an executor's, never holds up the process's exit."""
+    """Call a function on a thread of its own, which never holds up the process's exit."""
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
 
@@ -46,6 +56,20 @@ def in_background(wait: Callable[[], T]) -> asyncio.Future[T]:
 
     threading.Thread(target=work, daemon=True).start()
     return asyncio.wrap_future(result)
+
+
+def settle(future: asyncio.Future[None], failure: BaseException | None = None) -> None:
+    """Finish a future whose waiter may have been cancelled, or may never come."""
+    if future.done():
+        return
+    if failure:
+        future.set_exception(failure)
+        future.exception()  # This marks it as seen, so that asyncio does not log it.
+    else:
+        future.set_result(None)
+
+
+# Signals
 
 
 @contextmanager
@@ -61,29 +85,89 @@ def on_stop_signal(callback: Callable[[], object]) -> Iterator[None]:
         is_stopping = True
         loop.call_soon_threadsafe(callback)
 
-    before = {}
-    with suppress(ValueError):  # not the main thread
-        before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    with suppress(ValueError):  # Only the main thread can handle signals.
+        _earlier_handlers.update({number: signal.signal(number, handle) for number in STOP_SIGNALS})
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        _restore_handlers()
 
 
-def settle(future: asyncio.Future[None], failure: BaseException | None = None) -> None:
-    """Finish a future whose waiter may have been cancelled, or may never come."""
-    if future.done():
-        return
-    if failure:
-        future.set_exception(failure)
-        future.exception()  # marks it as seen, so that asyncio does not log it
+def _restore_handlers() -> None:
+    while _earlier_handlers:
+        signal.signal(*_earlier_handlers.popitem())
+
+
+if sys.platform != "win32":
+    # A child that an agent forks must die of SIGTERM, and not run the server's handler. Signals wait during the fork,
+    # because one that came before the child had its own handlers would be lost.
+    _forking = threading.local()
+
+    def _before_fork() -> None:
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def _after_fork(is_child: bool) -> None:
+        if is_child and _earlier_handlers:
+            signal.set_wakeup_fd(-1)
+            _restore_handlers()
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=partial(_after_fork, False), after_in_child=partial(_after_fork, True)
+    )
+
+
+# Authors' functions
+
+
+async def call_hook(function: Callable[[], Any], is_async: bool) -> Any:
+    """Call an author's function on the loop, or else on a thread, and await its result if that can be awaited."""
+    if is_async:
+        result = function()
     else:
-        future.set_result(None)
-
-
-async def call_hook(function: Callable[[], Any], is_async: bool | None = None) -> Any:
-    """Call an author's function of either kind, and give its result."""
-    is_async = inspect.iscoroutinefunction(function) if is_async is None else is_async
-    result = function() if is_async else await asyncio.to_thread(function)
+        result = await asyncio.wrap_future(_hook_threads.submit(contextvars.copy_context().run, function))
     return await result if inspect.isawaitable(result) else result
+
+
+async def call_from_loop(function: Callable[[], Any]) -> Any:
+    """Call a function that may block, or may start async work, as `lambda: asyncio.gather(...)` does."""
+    if _needs_running_loop(function):
+        return await call_hook(function, is_async=True)
+    work = partial(contextvars.copy_context().run, _call_beside_loop, function, asyncio.get_running_loop())
+    result = await in_background(work)
+    return await result if inspect.isawaitable(result) else result
+
+
+def call_from_thread(function: Callable[[], Any], loop: asyncio.AbstractEventLoop) -> Any:
+    """Call a function of either kind from sync code. Its async work runs on `loop`."""
+    result = call_hook(function, is_async=True) if _needs_running_loop(function) else function()
+    return asyncio.run_coroutine_threadsafe(_awaited(result), loop).result() if inspect.isawaitable(result) else result
+
+
+def _needs_running_loop(function: Callable[..., Any]) -> bool:
+    """Return whether a function is async, or plainly calls one of asyncio's functions that work only on a loop."""
+    while isinstance(function, partial):
+        function = function.func
+    code, namespace = getattr(function, "__code__", None), getattr(function, "__globals__", {})
+    names = code.co_names if code else ()
+    homes = [getattr(namespace.get(name), "__module__", None) or "" for name in _LOOP_FUNCTIONS.intersection(names)]
+    is_from_asyncio = any("asyncio" in names or home.lstrip("_").startswith("asyncio") for home in homes)
+    return is_from_asyncio or inspect.iscoroutinefunction(function)
+
+
+def _call_beside_loop(function: Callable[[], Any], loop: asyncio.AbstractEventLoop) -> Any:
+    """Call a function on this thread. If it starts tasks, as `gather` in a helper would, they run on `loop`."""
+
+    def run_on_loop(own: asyncio.AbstractEventLoop, coroutine: Any, **options: object) -> Any:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop), loop=own)
+
+    with closing(asyncio.SelectorEventLoop()) as own_loop:
+        own_loop.set_task_factory(run_on_loop)
+        asyncio.set_event_loop(own_loop)
+        result = function()
+        is_own_future = asyncio.isfuture(result) and result.get_loop() is own_loop
+        return own_loop.run_until_complete(result) if is_own_future else result
+
+
+async def _awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable

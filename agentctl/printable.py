@@ -1,10 +1,68 @@
-"""Text from an agent or a client, made safe for a terminal."""
+"""Text from an agent or a client, made safe to show: it holds no control characters and no credentials."""
 
 import re
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_REDACTED = "[redacted]"
+_SHORTEST_SECRET = 6  # Anything shorter turns up in ordinary text.
+
+
+class Redactor:
+    """Blots secrets out of what is about to be shown. Servers echo tokens in their errors."""
+
+    def __init__(self) -> None:
+        self.secrets: set[str] = set()
+        self._pattern = ""
+
+    def hide(self, *secrets: str) -> None:
+        from json import dumps
+        from urllib.parse import quote
+
+        for secret in secrets:
+            if len(secret) >= _SHORTEST_SECRET:
+                in_json = dumps(secret, ensure_ascii=False)[1:-1]
+                self.secrets |= {secret, quote(secret, ""), dumps(secret)[1:-1], in_json, in_json.replace("/", "\\/")}
+        # A secret of digits is left alone within a longer number, and where it is a number in JSON.
+        forms = sorted(self.secrets, key=len, reverse=True)
+        self._pattern = "|".join(rf"(?<![\d.]){s}(?![\d,}}\]])" if s.isdigit() else re.escape(s) for s in forms)
+
+    def text(self, text: str) -> str:
+        return re.sub(self._pattern, _REDACTED, text) if self._pattern else text
+
+    def data(self, data: bytes) -> bytes:
+        return re.sub(self._pattern.encode(), _REDACTED.encode(), data) if self._pattern else data
+
+
+class StreamRedactor:
+    """Redacts bytes that come in chunks. It holds them back only while they could be the start of a secret."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._redactor.data(self._held + chunk)
+        cut = min((_start_of_prefix(data, secret.encode()) for secret in self._redactor.secrets), default=len(data))
+        self._held = data[cut:]
+        return data[:cut]
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+
+def _start_of_prefix(data: bytes, secret: bytes) -> int:
+    at = max(len(data) - len(secret), 0)
+    while (at := data.find(secret[0], at)) >= 0:
+        if secret.startswith(data[at:]):
+            return at
+        at += 1
+    return len(data)
+
+
+redactor = Redactor()  # A command gives this its credentials, and all that the command prints then lacks them.
 
 
 def printable(text: str) -> str:
-    """Control characters, but for tab and line feed, are shown as escapes instead of being obeyed."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    """Write control characters as escapes, but for tab and line feed, so that a terminal does not obey them."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], redactor.text(text).replace("\r\n", "\n"))

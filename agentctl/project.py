@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from agentctl.errors import AgentctlError
 
-STATE_FOLDER = ".agentctl"
-
 
 class NoAgentError(AgentctlError):
     pass
@@ -25,9 +23,12 @@ class Project(NamedTuple):
         for root in (folder, *folder.parents):
             if (file := root / "pyproject.toml").is_file():
                 try:
-                    config = tomllib.loads(read_text(file)).get("tool", {}).get("agentctl", {})
+                    tools = tomllib.loads(read_text(file)).get("tool", {})
                 except tomllib.TOMLDecodeError as error:
                     raise AgentctlError(f"{file} is not valid TOML: {error}.") from None
+                if not isinstance(tools, dict):
+                    raise AgentctlError(f"`tool` in {file} is not a table.", "Write [tool.NAME], in single brackets.")
+                config = tools.get("agentctl", {})
                 if not isinstance(config, dict) or not isinstance(config.get("agent", ""), str):
                     raise AgentctlError(f"[tool.agentctl] in {file} is not valid.", 'Write agent = "agent.py" in it.')
                 return cls(root, config)
@@ -69,15 +70,15 @@ class Target(NamedTuple):
         return f"{place}:{self.attribute}" if self.attribute else place
 
     @property
-    def default_store(self) -> Path:
-        """The project's own agent keeps its store wherever its code moves. Any other gets a store of its own."""
+    def store_name(self) -> str:
+        """The name of its default store. The project's own agent keeps its store wherever its code moves."""
         main = _parse(self.project.config.get("agent", "agent.py"), self.project.root, self.project)
         same_file = main.file == self.file and (self.file or main.module == self.module)
         if same_file and self.attribute in (None, main.attribute or "server"):
             name = "tasks"
         else:
             name = re.sub(r"\W+", "-", str(self).removesuffix(":server").replace(".py", "")).strip("-")
-        return self.project.root / STATE_FOLDER / f"{name}.db"
+        return f"{name}.db"
 
 
 def read_text(file: Path) -> str:

@@ -3,6 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ from agentctl.settings import Settings, load_settings
 if TYPE_CHECKING:
     from agentctl.http.app import AgentApp
     from agentctl.http.authenticator import Authenticator, AuthHook
-    from agentctl.http.production import Share
+    from agentctl.http.production import WorkerSlot
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,12 +31,23 @@ class Server:
     """Serves one agent.
 
     `auth` takes each request and returns its caller, or None to refuse it. `auth_scheme` is the OpenAPI security
-    scheme to put on the card, if that is not a bearer token.
+    scheme to put on the card, if that is not a bearer token. `lifespan` is an async context manager, or a function
+    that returns one, which is open in each process for as long as it serves.
     """
 
-    def __init__(self, *, auth: "AuthHook | None" = None, auth_scheme: dict[str, Any] | None = None) -> None:
-        self._auth = auth
-        self._auth_scheme = auth_scheme
+    def __init__(
+        self,
+        *,
+        auth: "AuthHook | None" = None,
+        auth_scheme: dict[str, Any] | None = None,
+        lifespan: AbstractAsyncContextManager[Any] | Callable[..., AbstractAsyncContextManager[Any]] | None = None,
+    ) -> None:
+        self._authenticator: Authenticator | None = None
+        if auth:
+            from agentctl.http import authenticator
+
+            self._authenticator = authenticator.Authenticator(auth, auth_scheme)
+        self._lifespan = None if lifespan is None else _as_factory(lifespan, self)
         self._agent: Agent | None = None
         self._quick_reply: AgentFunction | None = None
         self._on_startup: list[Callable[[], Any]] = []
@@ -67,7 +79,7 @@ class Server:
                 cause = f"One Server has two agents: {self._agent.function.name}() and {called.name}()."
                 raise AuthorError(cause, "Give each a Server of its own, or remove one @server.agent().")
             profile = describe(called, name, description, card)
-            self._agent = Agent(called, profile, resumable, None, self._on_startup, self._on_shutdown)
+            self._agent = Agent(called, profile, resumable, None, self._lifespan, self._on_startup, self._on_shutdown)
             return function
 
         return register
@@ -98,15 +110,12 @@ class Server:
         return self._agent
 
     def authenticator(self, settings: Settings) -> "Authenticator | None":
+        if self._authenticator or not settings.tokens:
+            return self._authenticator
+        from agentctl.auth import BearerTokens
         from agentctl.http.authenticator import Authenticator
 
-        if self._auth:
-            return Authenticator(self._auth, self._auth_scheme)
-        if settings.tokens:
-            from agentctl.auth import BearerTokens
-
-            return Authenticator(BearerTokens(settings.tokens))
-        return None
+        return Authenticator(BearerTokens(settings.tokens))
 
     def _target(self) -> Target:
         code = getattr(inspect.unwrap(self.definition.function.function), "__code__", None)
@@ -124,9 +133,9 @@ class Server:
         """Like `app`, with settings such as `store` or `public_url` that beat the project's."""
         from agentctl.http.app import AgentApp
 
-        settings = load_settings(self._target(), overrides)
+        settings = load_settings(self._target(), overrides, for_server=True)
         if settings.store != "memory" and _store_users.setdefault(settings.store, self) is not self:
-            fix = 'Give each its own, such as server.create_app(store=".agentctl/second.db").'
+            fix = 'Give each its own, such as server.create_app(store="/var/lib/agents/second.db").'
             raise AuthorError("Two Servers would share one store, and so mix their conversations.", fix)
         return AgentApp(self.definition, settings, self.authenticator(settings))
 
@@ -136,10 +145,21 @@ class Server:
             return
         target = self._target()
         target.project.export_dotenv()
-        self.serve_with(load_settings(target, {"host": host, "port": port, **settings}))
+        self.serve_with(load_settings(target, {"host": host, "port": port, **settings}, for_server=True))
 
-    def serve_with(self, settings: Settings, share: "Share | None" = None) -> None:
-        """What `run` and `agentctl serve` do once they have the settings."""
+    def serve_with(self, settings: Settings, slot: "WorkerSlot | None" = None) -> None:
+        """Serve with settings that are already loaded, as `run` and `agentctl serve` do."""
         from agentctl.http.production import serve
 
-        serve(self.definition, settings, self.authenticator(settings), share)
+        serve(self.definition, settings, self.authenticator(settings), slot)
+
+
+def _as_factory(lifespan: Any, server: Server) -> Callable[[], AbstractAsyncContextManager[Any]]:
+    if hasattr(lifespan, "__aenter__") and not isinstance(lifespan, type):
+        return lambda: lifespan
+    if not callable(lifespan) or inspect.isasyncgenfunction(lifespan) or inspect.iscoroutinefunction(lifespan):
+        fix = "Put @contextlib.asynccontextmanager above a function that yields once."
+        raise AuthorError("Server(lifespan=...) is not an async context manager.", fix)
+    # As in FastAPI, the function may take the server.
+    takes_server = any(each.default is each.empty for each in inspect.signature(lifespan).parameters.values())
+    return lambda: lifespan(server) if takes_server else lifespan()

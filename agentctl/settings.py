@@ -12,6 +12,7 @@ from msgspec import Meta
 from agentctl.errors import UsageError
 from agentctl.project import Target
 from agentctl.protocol.addresses import browser_origin
+from agentctl.state_folder import find_stores
 
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
@@ -32,6 +33,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     max_body: Positive = 32 * 2**20
     max_depth: Annotated[int, Meta(ge=10, le=400)] = 128
+    request_timeout: Seconds = 30
     max_running: Positive = 10_000
     max_waiting: Positive = 10_000
     wait_timeout: Seconds = 24 * 3600
@@ -49,8 +51,8 @@ _KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false",
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 
 
-def load_settings(target: Target, flags: Mapping[str, object]) -> Settings:
-    """`flags` go by field name, and None means not given."""
+def load_settings(target: Target, flags: Mapping[str, object], for_server: bool = False) -> Settings:
+    """Read every source. `flags` go by field name, and None means not given. Only a server makes a default store."""
     project = target.project
     config = {key.replace("-", "_"): value for key, value in project.config.items() if key != "agent"}
     sources: list[tuple[str, Mapping[str, object]]] = [
@@ -59,7 +61,7 @@ def load_settings(target: Target, flags: Mapping[str, object]) -> Settings:
         ("AGENTCTL_{}", _prefixed(os.environ)),
         ("--{}", flags),
     ]
-    values: dict[str, Any] = {"store": str(target.default_store)}
+    values: dict[str, Any] = {}
     for label, source in sources:
         for name, value in source.items():
             if value is not None and value != []:
@@ -68,6 +70,8 @@ def load_settings(target: Target, flags: Mapping[str, object]) -> Settings:
         if source.get("store") and is_file_store(values["store"]):
             path = os.path.expanduser(values["store"].removeprefix("sqlite:///"))  # noqa: PTH111
             values["store"] = os.path.abspath(path if source is flags else project.root / path)  # noqa: PTH100
+    if "store" not in values:
+        values["store"] = str(find_stores(project.root, may_create=for_server) / target.store_name)
     return Settings(**values)
 
 

@@ -5,71 +5,110 @@ import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.http.listener import listen
-from agentctl.http.production import Share
+from agentctl.http.logs import configure_logs
+from agentctl.http.production import WorkerSlot, exit_soon
 from agentctl.loader import load_server
 from agentctl.project import Target
-from agentctl.runtime.logs import configure_logs
 from agentctl.runtime.observer import logger
 from agentctl.settings import Settings
 
-_CANNOT_START = 3  # a worker's exit code when trying again would not help
-_RESTART_PAUSE = 0.5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0  # A worker is replaced after a pause, which doubles while none can start.
+_LIVENESS_SECONDS = 1
 
 
 def serve_with_workers(target: Target, settings: Settings) -> None:
-    """A worker that dies is replaced. Workers drain when their pipe closes, so none outlives this process for long."""
+    """Serve until told to stop. Workers drain when their pipe closes, so none outlives this process for long."""
     if settings.store == "memory":
         raise UsageError("Workers cannot share --store memory.", "Leave --store out, or use one worker.")
     configure_logs(settings)
-    listener = listen(settings.host, settings.port)
-    context = multiprocessing.get_context("spawn")
-    workers: dict[int, tuple[BaseProcess, Connection]] = {}
-
-    def start_worker() -> None:
-        ours, theirs = context.Pipe()
-        process = context.Process(target=_work, args=(target, settings, listener, theirs))
-        process.start()
-        theirs.close()
-        workers[process.sentinel] = process, ours
-
+    workers = _Workers(target, settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        while True:
-            while len(workers) < settings.workers:
-                start_worker()
-            for sentinel in wait(list(workers)):
-                assert isinstance(sentinel, int)
-                process, pipe = workers.pop(sentinel)
-                process.join()
-                with pipe:
-                    if process.exitcode == _CANNOT_START:
-                        raise pipe.recv()
-                logger.warning("Worker %s ended with code %s, so another starts.", process.pid, process.exitcode)
-                time.sleep(_RESTART_PAUSE)
+        workers.supervise()
     except KeyboardInterrupt:
         pass
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        listener.close()
-        for _, pipe in workers.values():
+        workers.stop()
+
+
+class _Workers:
+    def __init__(self, target: Target, settings: Settings) -> None:
+        self._target = target
+        self._settings = settings
+        self._listener = listen(settings.host, settings.port)
+        self._processes: dict[Connection, BaseProcess] = {}
+        self._has_served = False
+        self._pause = _FIRST_PAUSE
+
+    def supervise(self) -> None:
+        """Keep every worker's place filled. Raises a worker's error only if none has ever been able to serve."""
+        while True:
+            while len(self._processes) < self._settings.workers:
+                self._start_one()
+            # A child that an agent forked can keep a dead worker's pipe open, so the processes are polled too.
+            wait(list(self._processes), _LIVENESS_SECONDS)
+            for pipe, process in list(self._processes.items()):
+                self._check(pipe, process)
+
+    def _start_one(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_work, args=(self._target, self._settings, self._listener, theirs))
+        process.start()
+        theirs.close()
+        self._processes[ours] = process
+
+    def _check(self, pipe: Connection, process: BaseProcess) -> None:
+        try:
+            report = pipe.recv() if pipe.poll() else None
+        except (EOFError, OSError):
+            report = None
+            process.join(_LIVENESS_SECONDS)
+        if report == "ready":
+            self._has_served, self._pause = True, _FIRST_PAUSE
+        elif report or not process.is_alive():
+            if report and not self._has_served:
+                raise report
+            del self._processes[pipe]
             pipe.close()
-        deadline = time.monotonic() + settings.drain_timeout + 10
-        for process, _ in workers.values():
+            process.join(_LIVENESS_SECONDS)
+            process.kill()
+            if report:
+                logger.error("A worker could not start, so another tries in %g seconds: %s", self._pause, report)
+            else:
+                logger.warning("Worker %s ended with code %s, so another starts.", process.pid, process.exitcode)
+            time.sleep(self._pause)
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def stop(self) -> None:
+        self._listener.close()
+        for pipe in self._processes:
+            pipe.close()
+        deadline = time.monotonic() + self._settings.drain_timeout + 10
+        for process in self._processes.values():
             process.join(max(0, deadline - time.monotonic()))
             process.kill()
 
 
 def _work(target: Target, settings: Settings, listener: socket.socket, pipe: Connection) -> None:
     try:
-        load_server(target).serve_with(settings, Share(listener, lambda: wait([pipe])))
+        slot = WorkerSlot(listener, on_ready=lambda: _report(pipe, "ready"), wait_for_stop=lambda: wait([pipe]))
+        load_server(target).serve_with(settings, slot)
+        exit_soon()
     except AgentctlError as error:
-        error.args = tuple(arg[:2000] for arg in error.args)  # the pipe is read only after this process has ended
-        pipe.send(error)
-        sys.exit(_CANNOT_START)
+        _report(pipe, error)
+        sys.exit(error.exit_code)
     except KeyboardInterrupt:
         pass
+
+
+def _report(pipe: Connection, news: object) -> None:
+    with suppress(OSError):  # The parent is stopping.
+        pipe.send(news)

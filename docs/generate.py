@@ -12,9 +12,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from agentctl.authoring.catalog import CATALOG
-from agentctl.protocol.checks import RULES
-from agentctl.protocol.versions import CODECS
+from agentctl.checks import RULES
+from agentctl.emit.catalog import CATALOG
+from agentctl.protocol.wire.versions import CODECS
 
 ROOT = Path(__file__).parents[1]
 PART = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- /generated -->)", re.DOTALL)

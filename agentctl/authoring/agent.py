@@ -1,7 +1,9 @@
 """An agent as its author defined it."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, TypedDict, TypeVar
 
 from msgspec import Struct, field
@@ -9,9 +11,10 @@ from msgspec import Struct, field
 from agentctl.authoring import sdk
 from agentctl.authoring.function import AgentFunction
 from agentctl.errors import AuthorError
-from agentctl.protocol import shapes
 from agentctl.protocol.card import Extension, Profile, Provider, Skill
+from agentctl.protocol.model import AnswerMode
 from agentctl.protocol.values import NotJsonError, capture
+from agentctl.protocol.wire import shapes
 
 T = TypeVar("T")
 
@@ -37,8 +40,10 @@ class Agent(Struct):
     profile: Profile
     resumable: bool = False
     quick_reply: AgentFunction | None = None
+    lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None
     on_startup: list[Callable[[], Any]] = field(default_factory=list)
     on_shutdown: list[Callable[[], Any]] = field(default_factory=list)
+    answer: AnswerMode = "status"
 
 
 def describe(function: AgentFunction, name: str | None, description: str | None, options: CardOptions) -> Profile:
@@ -59,15 +64,17 @@ def describe(function: AgentFunction, name: str | None, description: str | None,
         skill.id = skill.id or re.sub(r"\W+", "-", skill.name.lower()).strip("-") or "skill"
         skill.description = skill.description or skill.name
         skill.tags = skill.tags or [skill.id]
+        skill.input_modes = _modes_taken(function, skill.input_modes or []) or None
     skills[0].examples = [*option("examples", list[str], []), *(skills[0].examples or ())] or None
     capabilities = option("capabilities", _Capabilities, _Capabilities())
     everything = ["text/plain", "application/json", "*/*"]
+    input_modes = _modes_taken(function, option("default_input_modes", list[str], []))
     return Profile(
         name=name,
         description=description,
         version=option("version", str, "") or "0.1.0",
         skills=skills,
-        input_modes=option("default_input_modes", list[str], []) or everything[: 1 if function.text_only else None],
+        input_modes=input_modes or everything[: 1 if function.text_only else None],
         output_modes=option("default_output_modes", list[str], []) or everything,
         extensions=option("extensions", list[Extension], []) + list(capabilities.extensions),
         push_notifications=option("push_notifications", bool, capabilities.push_notifications),
@@ -75,6 +82,15 @@ def describe(function: AgentFunction, name: str | None, description: str | None,
         documentation_url=option("documentation_url", str, "") or None,
         icon_url=option("icon_url", str, "") or None,
     )
+
+
+def _modes_taken(function: AgentFunction, modes: list[str]) -> list[str]:
+    """Keep the card from offering a type of input that the function's annotation refuses."""
+    refused = [mode for mode in modes if function.text_only and mode.partition("/")[0].lower() != "text"]
+    if refused:
+        warning = "%s() takes a str, so its card does not offer %s. Annotate the message as UserMessage to take them."
+        logging.getLogger("agentctl").warning(warning, function.name, ", ".join(refused))
+    return [mode for mode in modes if mode not in refused]
 
 
 class _Capabilities(shapes.Shape):

@@ -12,8 +12,7 @@ from functools import partial
 from typing import Any
 
 from agentctl.authoring import sdk
-from agentctl.authoring.context import RunContext
-from agentctl.authoring.messages import UserMessage
+from agentctl.authoring.context import RunContext, UserMessage
 from agentctl.errors import AuthorError
 from agentctl.protocol.model import Message, text_of
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from agentctl.authoring import sdk
-from agentctl.authoring.messages import File
+from agentctl.authoring.context import File
 from agentctl.errors import AuthorError
 from agentctl.protocol.model import Part
 from agentctl.protocol.values import capture, capture_text, is_pydantic_class

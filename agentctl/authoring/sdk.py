@@ -14,12 +14,13 @@ from typing import Any
 import msgspec
 
 from agentctl.authoring.ids import UNNAMED
-from agentctl.protocol.jsonrpc import dump
 from agentctl.protocol.model import Message, Part
-from agentctl.protocol.shapes import camel_case
 from agentctl.protocol.values import NotJsonError, capture, is_pydantic_class
-from agentctl.protocol.versions import CODECS
+from agentctl.protocol.wire.jsonrpc import dump
+from agentctl.protocol.wire.shapes import camel_case
+from agentctl.protocol.wire.versions import CODECS
 
+_PROTOBUF_METHODS = "HasField", "WhichOneof"
 _SHAPES = {
     "Part": "part",
     "TextPart": "part",
@@ -118,6 +119,31 @@ def message_class(source: str) -> Any:
 def part_json(part: Part) -> object:
     """What the SDK's pydantic Part is built from."""
     return msgspec.to_builtins(CODECS["0.3"].part(part))
+
+
+@cache
+def _helper_part_class() -> Any:
+    class HelperPart(pydantic_types().Part):  # type: ignore[misc]
+        """A pydantic Part, as in Agent Stack. It also answers as a protobuf one, for the helpers of a2a-sdk 1.x."""
+
+        def __getattr__(self, name: str) -> Any:
+            kind = importlib.import_module("a2a.types").Part
+            if not (_is_protobuf(kind) and (name in kind.DESCRIPTOR.fields_by_name or name in _PROTOBUF_METHODS)):
+                return super().__getattr__(name)
+            from google.protobuf.json_format import ParseDict
+
+            return getattr(ParseDict(msgspec.to_builtins(CODECS["1.0"].part(to_model(self))), kind()), name)
+
+    return HelperPart
+
+
+def part_for_helpers(part: Part) -> object:
+    """Return a part that the helpers of either SDK line can read, such as `get_message_text`."""
+    return _helper_part_class().model_validate(part_json(part))
+
+
+def is_part_for_helpers(value: object) -> bool:
+    return isinstance(value, _helper_part_class())
 
 
 def from_model(message: Message, kind: Any) -> object:

@@ -10,23 +10,48 @@ from agentctl.authoring import sdk
 from agentctl.authoring.ids import UNNAMED, new_artifact_id
 from agentctl.authoring.parts import read_parts
 from agentctl.errors import AuthorError
-from agentctl.protocol.lifecycle import State
-from agentctl.protocol.model import Artifact, Message, Status
-from agentctl.protocol.shapes import Time
+from agentctl.protocol.model import Artifact, Message, State, Status
 from agentctl.protocol.values import capture
+from agentctl.protocol.wire.shapes import Time
 
 
 class Metadata(dict[str, Any]):
     """Facts about the task that are for programs, and not part of the reply."""
 
 
+class _Parts:
+    """The `parts` field of a wrapper. It takes plain values, and gives SDK parts, which the SDK's helpers need.
+
+    Reading it imports the SDK, so agentctl itself reads `_given_parts`.
+    """
+
+    def __init__(self, is_required: bool = False) -> None:
+        self._is_required = is_required
+
+    def __get__(self, wrapper: "_SdkLike | None", owner: type) -> Any:
+        if wrapper is None:  # This is how dataclasses ask for the default.
+            if self._is_required:
+                raise AttributeError("parts")
+            return ()
+        parts = wrapper._sdk_field("parts")
+        if not (type(parts) is list and all(map(sdk.is_part_for_helpers, parts))):
+            wrapper._given_parts = list(map(sdk.part_for_helpers, read_parts(parts)))
+            wrapper._has_text_in_parts = True
+        return wrapper._given_parts
+
+    def __set__(self, wrapper: "_SdkLike", parts: Sequence[object]) -> None:
+        wrapper._given_parts = parts
+
+
 class _SdkLike(Mapping[str, Any]):
     """Pydantic takes a mapping for a model, so these fit inside the SDK's types without extending or importing them."""
 
     _sdk_fields: ClassVar[tuple[str, ...]]
+    _given_parts: Sequence[object]
+    _has_text_in_parts = False
 
     def _sdk_field(self, name: str) -> object:
-        return getattr(self, name)
+        return self._given_parts if name == "parts" else getattr(self, name)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._sdk_fields:
@@ -54,7 +79,7 @@ class AgentMessage(_SdkLike):
 
     text: str | None = None
     _: KW_ONLY
-    parts: Sequence[object] = ()
+    parts: _Parts = _Parts()
     metadata: Mapping[str, Any] | None = None
     message_id: str | None = None
     extensions: Sequence[str] | None = None
@@ -65,15 +90,15 @@ class AgentMessage(_SdkLike):
     context_id: str | None = None
 
     def __post_init__(self) -> None:
-        if self.text is not None and self.parts:
+        if self.text is not None and self._given_parts:
             raise ValueError("Give AgentMessage either text or parts, not both.")
 
     def _sdk_field(self, name: str) -> object:
-        if name == "parts" and self.text is not None:
+        if name == "parts" and self.text is not None and not self._has_text_in_parts:
             if not isinstance(self.text, str):
                 raise AuthorError(f"text is of type {type(self.text).__name__}.", "Give a str, or use parts=[...].")
-            return [self.text, *self.parts]  # parts may have been added since
-        return {"role": "agent", "message_id": self.message_id or UNNAMED}.get(name) or getattr(self, name)
+            return [self.text, *self._given_parts]  # Parts may have been added since.
+        return {"role": "agent", "message_id": self.message_id or UNNAMED}.get(name) or super()._sdk_field(name)
 
     def _model(self) -> Message:
         message = msgspec.convert(self._copied(), Message)
@@ -87,7 +112,7 @@ class AgentArtifact(_SdkLike):
 
     _sdk_fields = ("artifact_id", "parts", "name", "description", "metadata", "extensions")
 
-    parts: Sequence[object]
+    parts: _Parts = _Parts(is_required=True)
     _: KW_ONLY
     artifact_id: str = field(default_factory=new_artifact_id)
     name: str | None = None
@@ -97,7 +122,7 @@ class AgentArtifact(_SdkLike):
 
     def _model(self) -> Artifact:
         artifact = msgspec.convert(self._copied(), Artifact)
-        artifact.parts = read_parts(self.parts)
+        artifact.parts = read_parts(self._given_parts)
         return artifact
 
 
@@ -118,7 +143,7 @@ class InputRequired(_SdkLike):
     text: str | None = None
     _: KW_ONLY
     parts: Sequence[object] = ()
-    message: object = None
+    message: Any = None
     timestamp: str | None = None
     state: State = "input-required"
 
@@ -127,14 +152,11 @@ class InputRequired(_SdkLike):
             raise ValueError(f"Give {type(self).__name__} only one of text, parts and message.")
         if self.state != type(self).state:
             raise ValueError(f"{type(self).__name__} is always {type(self).state}. Use TaskStatus for another state.")
-
-    def _sdk_field(self, name: str) -> object:
-        if name == "message" and (self.text is not None or self.parts):
-            return AgentMessage(self.text, parts=self.parts)
-        return getattr(self, name)
+        if self.text is not None or self.parts:
+            self.message = AgentMessage(self.text, parts=self.parts)
 
     def _model(self) -> Status:
-        given = self._sdk_field("message")
+        given = self.message
         message = given._model() if isinstance(given, AgentMessage) else sdk.to_model(given)
         if given is not None and not isinstance(message, Message):
             raise AuthorError(f"message is of type {type(given).__name__}.", "Give an AgentMessage, or use text=.")

@@ -13,11 +13,21 @@ from agentctl.authoring.parts import file_part, read_part
 from agentctl.authoring.wrappers import AgentArtifact, AgentMessage, ArtifactChunk, InputRequired, Metadata
 from agentctl.errors import AuthorError
 from agentctl.protocol import sensespace
-from agentctl.protocol.lifecycle import TRANSITIONS, State
-from agentctl.protocol.model import Artifact, ArtifactUpdate, Event, Message, Part, Status, StatusUpdate, Token
-from agentctl.protocol.shapes import ShapeError
+from agentctl.protocol.model import (
+    TRANSITIONS,
+    Artifact,
+    ArtifactUpdate,
+    Event,
+    Message,
+    Part,
+    State,
+    Status,
+    StatusUpdate,
+    Token,
+)
 from agentctl.protocol.stamps import Stamps
 from agentctl.protocol.values import NotJsonError, capture, capture_text
+from agentctl.protocol.wire.shapes import ShapeError
 
 _INSTEAD = "Yield a str, dict, list, Path, AgentMessage, AgentArtifact, InputRequired or card instead."
 _INSTEAD_OF = {
@@ -33,6 +43,14 @@ _INSTEAD_OF = {
     "TaskState": "Yield TaskStatus(state=...).",
     "UserMessage": "Yield its .text, or AgentMessage(parts=message.parts).",
 }
+
+
+def _is_metadata(value: object) -> bool:
+    """Return True for our Metadata, and for Agent Stack's own under either of that package's names."""
+    return type(value) not in (dict, list) and any(
+        base is Metadata or (base.__name__ == "Metadata" and base.__module__.startswith(("agentstack", "kagenti")))
+        for base in type(value).__mro__
+    )
 
 
 class Translator:
@@ -89,15 +107,15 @@ class Translator:
             case str() if not sdk.name_of(value):
                 text = capture_text(str.__str__(value))
                 return (Token(text, self._message_id(), self._stamps.now()),) if text else ()
-            case dict() | list() if not isinstance(value, Metadata):
+            case dict() | list() if not _is_metadata(value):
                 return self._working(Message(UNNAMED, "agent", [Part("data", data=capture(value))]))
             case BaseException():
                 raise value
-            case Metadata():
+            case dict():
                 return self._working(Message(UNNAMED, "agent", [], metadata=capture(dict(value), "metadata")))
             case AgentMessage():
                 has_extras = value.message_id or value.metadata or value.extensions or value.reference_task_ids
-                if type(value.text) is str and not (has_extras or value.parts):
+                if type(value.text) is str and not (has_extras or value._given_parts):
                     return self.events(value.text)
                 return self._working(value._model(), joins=not has_extras)
             case InputRequired():
@@ -114,6 +132,8 @@ class Translator:
                 part = file_part(value)
                 return self._artifact(Artifact(self.new_artifact_id(), [part], part.filename))
         model = sdk.to_model(value)
+        if isinstance(model, Artifact) and hasattr(value, "last_chunk"):  # This is Agent Stack's own ArtifactChunk.
+            return self._artifact(model, True, bool(value.last_chunk))
         if model is None and not isinstance(value, bytes | bytearray):
             model = read_part(value)
         if model is None:
@@ -132,9 +152,9 @@ class Translator:
             case Artifact():
                 return self._artifact(model)
             case Status():
-                return (self._update(model),)
+                return (self._update(model, is_progress=True),)
             case StatusUpdate():
-                return (self._update(model.status, model.metadata),)
+                return (self._update(model.status, model.metadata, is_progress=True),)
             case ArtifactUpdate():
                 return self._artifact(model.artifact, model.append, model.last_chunk, model.metadata)
 
@@ -143,7 +163,9 @@ class Translator:
             return self.events(message.parts[0].text)
         return (self._update(Status("working", message=message)),)
 
-    def _update(self, status: Status, metadata: dict[str, Any] | None = None) -> StatusUpdate:
+    def _update(
+        self, status: Status, metadata: dict[str, Any] | None = None, is_progress: bool = False
+    ) -> StatusUpdate:
         if status.state not in TRANSITIONS["working"]:
             allowed = ", ".join(sorted(TRANSITIONS["working"]))
             raise AuthorError(f"A running task cannot become {status.state}.", f"Use one of {allowed}.")
@@ -153,7 +175,7 @@ class Translator:
             message.task_id, message.context_id = self._ids
             if message.message_id == UNNAMED:
                 message.message_id = self._message_id()
-        return StatusUpdate(*self._ids, status, metadata)
+        return StatusUpdate(*self._ids, status, metadata, is_progress=is_progress and status.state == "working")
 
     def _artifact(
         self,

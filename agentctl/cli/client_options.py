@@ -1,15 +1,21 @@
 """The options of the commands that call an agent, named as in the official A2A CLI specification."""
 
 import re
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
 
 from typer import Option
 
-from agentctl.errors import UnreachableError, UsageError
+from agentctl.errors import AgentctlError, TimedOutError, UnreachableError, UsageError
 
 if TYPE_CHECKING:
+    import asyncio
+
     from agentctl.client.remote import RemoteAgent
+
+T = TypeVar("T")
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _CONNECTION = "Connection"
@@ -50,7 +56,13 @@ Timeout = Annotated[
 ]
 A2AVersion = Annotated[
     Literal["0.3", "1.0"] | None,
-    _connection("--a2a-version", help="The version to speak. Default: the highest on the card."),
+    _connection("--a2a-version", help="The version to speak. Default: the card's first choice."),
+]
+Extension = Annotated[
+    list[str] | None, _connection("--extension", metavar="URI", help="Ask for this extension. Repeatable.")
+]
+MessageMetadata = Annotated[
+    str | None, Option(metavar="JSON", help="An object to send as the message's metadata, which extensions read.")
 ]
 Output = Annotated[Literal["text", "json"], Option("--output", "-o", help="json prints the agent's own objects.")]
 File = Annotated[list[str] | None, Option("--file", metavar="PATH|URL", help="Attach a file or a link. Repeatable.")]
@@ -62,6 +74,42 @@ TaskId = Annotated[str | None, Option(metavar="ID", help="Answer this task's que
 SaveFiles = Annotated[Path | None, Option("--save-files", metavar="FOLDER", help="Save the agent's files here.")]
 
 
+class AgentSession(NamedTuple):
+    """An open agent, and the event loop on which a command calls it."""
+
+    remote: "RemoteAgent"
+    runner: "asyncio.Runner"
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run async work to its end. An error's fix then names the flag or command that helps."""
+        try:
+            return self.runner.run(work)
+        except AgentctlError as error:
+            error.fix = self._fix_for(error) or error.fix
+            raise
+
+    def _fix_for(self, error: AgentctlError) -> str | None:
+        from agentctl.client import failures
+        from agentctl.protocol.errors import Code
+
+        match error:
+            case failures.NoCredentialsError():
+                return "Give credentials with --bearer, --api-key or -H."
+            case failures.UnreachableEndpointError():
+                return "The agent's card names that URL. Correct it there; in agentctl, with --public-url."
+            case failures.InvalidAnswerError(fix=""):
+                return f"`agentctl inspect {self.remote.address}` shows and checks what the agent sends."
+            case TimedOutError(fix=""):
+                return "Allow more with --timeout."
+            case failures.RefusedError(code=Code.VERSION_NOT_SUPPORTED):
+                return "Try the other version with --a2a-version."
+            # A 0.3 server has none of the methods of 1.0, and some of them call that an invalid request.
+            case failures.RefusedError(code=Code.METHOD_NOT_FOUND | Code.INVALID_REQUEST):
+                is_new = self.remote.endpoint.version == "1.0"
+                return "If this server speaks only A2A 0.3, whatever its card says, add --a2a-version 0.3." * is_new
+        return None
+
+
 class ConnectionOptions(NamedTuple):
     agent: Agent = None
     header: Header = None
@@ -69,21 +117,34 @@ class ConnectionOptions(NamedTuple):
     api_key: ApiKey = None
     timeout: Timeout = None
     a2a_version: A2AVersion = None
+    extension: Extension = None
 
-    def open(self) -> "RemoteAgent":
-        """With no agent named, this project's dev server."""
+    @contextmanager
+    def open(self) -> Iterator[AgentSession]:
+        """Connect to the agent that is named, or else to this project's dev server."""
+        import asyncio
+
         from agentctl.client.credentials import Credentials
         from agentctl.client.remote import RemoteAgent
+        from agentctl.printable import redactor
 
-        credentials = Credentials(self.header or (), self.bearer, self.api_key)
-        options = credentials, read_timeout(self.timeout), self.a2a_version
-        if self.agent is not None:
-            return RemoteAgent(self.agent, *options)
-        try:
-            return RemoteAgent(_dev_server(), *options, stay=True)
-        except UnreachableError as error:
-            fix = "Start your agent with `agentctl dev`, or name another with -a URL."
-            raise type(error)(error.cause, fix) from None
+        credentials = Credentials(self.header or (), self.bearer, self.api_key, redactor)
+        if faulty := [uri for uri in self.extension or () if not re.fullmatch(r"[!-+\--~]+", uri)]:
+            raise UsageError(f"--extension {faulty[0]!r} is not a URI.", "Give each extension a flag of its own.")
+        address, is_own = _dev_server() if self.agent is None else self.agent, self.agent is None
+        timeout = read_timeout(self.timeout)
+        remote = RemoteAgent(address, credentials, timeout, self.a2a_version, is_own, self.extension or ())
+        with asyncio.Runner() as runner:
+            session = AgentSession(remote, runner)
+            try:
+                session.run(remote.__aenter__())
+            except UnreachableError as error:
+                error.fix = "Start your agent with `agentctl dev`, or name another with -a URL." * is_own or error.fix
+                raise
+            try:
+                yield session
+            finally:
+                runner.run(remote.__aexit__())
 
 
 def _dev_server() -> str:

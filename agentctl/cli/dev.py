@@ -35,7 +35,7 @@ def dev(
 
     from agentctl.cli.environment import enter_project_environment
     from agentctl.cli.views.dev_status import StatusLines
-    from agentctl.dev.session import run_dev
+    from agentctl.dev.gateway import run_dev
     from agentctl.project import find_target
 
     enter_project_environment(find_target(target).project)

@@ -11,9 +11,9 @@ from agentctl.cli.command import with_parameters
 from agentctl.errors import AgentctlError, AuthorError, UsageError
 
 if TYPE_CHECKING:
-    from agentctl.authoring.catalog import YieldType
-    from agentctl.authoring.preview import Preview
-    from agentctl.protocol.frames import Frame
+    from agentctl.emit.catalog import YieldType
+    from agentctl.emit.preview import Preview
+    from agentctl.protocol.wire.frames import Frame
 
 _PINS = "Ids and times"
 
@@ -27,7 +27,7 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
     app.add_typer(group, name="emit")
     if arguments is None:
         return
-    from agentctl.authoring.catalog import CATALOG, EXPRESSION
+    from agentctl.emit.catalog import CATALOG, EXPRESSION
 
     kinds = {**CATALOG, EXPRESSION.kind: EXPRESSION}
     for kind in arguments[:1] if arguments and arguments[0] in kinds else kinds:
@@ -79,9 +79,8 @@ def emit(
     artifact_id: Annotated[str | None, _pin("the artifact's id")] = None,
     timestamp: Annotated[str | None, _pin("the time, such as 2025-11-25T10:25:25Z", "TIME")] = None,
 ) -> None:
-    from agentctl.authoring.pins import PinnedStamps, read_request_id
-    from agentctl.authoring.preview import Preview
     from agentctl.cli.terminal import data_stream, note, warn, write_bytes
+    from agentctl.emit.preview import PinnedStamps, Preview, read_request_id
 
     if pretty and output == "json":
         raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")

@@ -10,7 +10,7 @@ import msgspec
 from agentctl.authoring.parts import file_part
 from agentctl.errors import AgentctlError, AuthorError, UsageError
 from agentctl.project import read_text
-from agentctl.protocol.model import Part
+from agentctl.protocol.model import JsonObject, Part
 
 
 def read_parts(text: str | None, files: list[str] | None = None, data: list[str] | None = None) -> list[Part]:
@@ -38,6 +38,13 @@ def read_json(given: str, flag: str = "--data") -> Any:
         problem = str(error).removeprefix("JSON is malformed: ")
         cause = f"{flag if is_inline or given == '-' else given} is not valid JSON: {problem}."
         raise UsageError(cause, """Write it as '{"key": "value"}', with the quotes.""" if is_inline else "") from None
+
+
+def read_object(given: str | None, flag: str) -> JsonObject | None:
+    value = read_json(given, flag) if given else None
+    if not isinstance(value, dict | None):
+        raise UsageError(f"{flag} is not a JSON object.")
+    return value
 
 
 def _file_text(name: str, flag: str) -> str:

@@ -21,6 +21,7 @@ def send(
     task_id: options.TaskId = None,
     context_id: options.ContextId = None,
     metadata: Annotated[str | None, Option(metavar="JSON", help="An object to send as the request's metadata.")] = None,
+    message_metadata: options.MessageMetadata = None,
     stream: Annotated[bool, Option("--stream", help="Show the reply as it comes.")] = False,
     no_wait: Annotated[bool, Option("--async", "--no-wait", help="Print the ids and do not wait.")] = False,
     save_files: options.SaveFiles = None,
@@ -29,13 +30,14 @@ def send(
     connection: options.ConnectionOptions,
 ) -> None:
     """Send a message to your dev server, or to any A2A agent, and show the reply."""
-    from agentctl.cli.message_parts import as_utf8, read_json, read_parts
-    from agentctl.cli.views.footer import footer, show_ids
+    from agentctl.cli.message_parts import as_utf8, read_object, read_parts
     from agentctl.cli.views.json_output import errors_as_json, show_json
-    from agentctl.cli.views.turn import keep_files, show_reply
-    from agentctl.client.turn import Turn, user_message
+    from agentctl.cli.views.live_reply import keep_files, show_reply
+    from agentctl.cli.views.tasks import footer, show_task
+    from agentctl.client.remote import last_answer, user_message
     from agentctl.protocol.calls import Send
     from agentctl.protocol.model import Part
+    from agentctl.transcript.reply import Reply
 
     with errors_as_json(output == "json"):
         parts = read_parts(" ".join(words) if words else None, file, data)
@@ -46,23 +48,19 @@ def send(
             )
         if stream and no_wait:
             raise UsageError("--stream follows the task, and --async does not.", "Use one of them.")
-        extra = read_json(metadata, "--metadata") if metadata else None
-        if not isinstance(extra, dict | None):
-            raise UsageError("--metadata is not a JSON object.")
-        call = Send(user_message(parts, task_id, context_id), stream, not no_wait, metadata=extra)
+        message = user_message(parts, task_id, context_id)
+        message.metadata = read_object(message_metadata, "--message-metadata")
+        call, reply = Send(message, stream, not no_wait, metadata=read_object(metadata, "--metadata")), Reply()
 
-        turn = Turn()
         with (
-            connection.open() as remote,
-            footer(turn.reply, connection.agent, remote.streams, with_ids=not no_wait),
+            connection.open() as session,
+            footer(reply, connection.agent, session.remote.streams, with_ids=not no_wait),
         ):
-            answers = remote.send(call, wait=not no_wait)
+            answers = session.remote.send(call, wait=not no_wait)
             if output == "json":
-                show_json(turn, answers, stream)
+                session.run(show_json(reply, answers, stream))
             elif no_wait:
-                *_, answer = answers
-                show_ids(answer.result)
-                show_reply(turn, [answer])
+                show_task(reply, session.run(last_answer(answers)).result)
             else:
-                show_reply(turn, answers)
-            keep_files(turn.reply, save_files)
+                session.run(show_reply(reply, answers))
+            keep_files(reply, save_files)

@@ -30,12 +30,14 @@ def serve(
 
     found = find_target(target)
     enter_project_environment(found.project)
-    settings = load_settings(found, flags)
+    settings = load_settings(found, flags, for_server=True)
     if settings.workers > 1:
         from agentctl.workers import serve_with_workers
 
         serve_with_workers(found, settings)
     else:
+        from agentctl.http.production import exit_soon
         from agentctl.loader import load_server
 
         load_server(found).serve_with(settings)
+        exit_soon()

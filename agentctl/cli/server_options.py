@@ -16,7 +16,7 @@ Port = Annotated[str | None, Option(metavar="NUMBER", help="The port. 0 picks a 
 PublicUrl = Annotated[str | None, Option(metavar="URL", help="The URL that clients use, through a tunnel or proxy.")]
 Store = Annotated[
     str | None,
-    Option(metavar="PLACE", help="A SQLite file, memory, or a postgresql:// URL.", show_default=".agentctl/tasks.db"),
+    Option(metavar="PLACE", help="A SQLite file, memory, or a postgresql:// URL.", show_default="the project's own"),
 ]
 Cors = Annotated[list[str] | None, Option(metavar="ORIGIN", help="Let pages from this origin call. Repeatable.")]
 NoAuth = Annotated[bool | None, Option("--no-auth", help="Let anyone call an agent that is open to other machines.")]

@@ -6,10 +6,10 @@ from typer import Argument, Option
 
 from agentctl.cli import client_options as options
 from agentctl.cli.command import with_option_groups
-from agentctl.protocol.lifecycle import STATES
+from agentctl.protocol.model import STATES
 
 Id = Annotated[str, Argument(metavar="ID", help="The task's id.")]
-State = StrEnum("State", {state: state for state in STATES if state != "unknown"})  # type: ignore[misc]
+_StateChoice = StrEnum("_StateChoice", {state: state for state in STATES if state != "unknown"})  # type: ignore[misc]
 
 
 def register(app: typer.Typer, arguments: list[str] | None) -> None:
@@ -25,7 +25,8 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
 def list_tasks(
     context_id: Annotated[str | None, Option(metavar="ID", help="Only this conversation's tasks.")] = None,
     state: Annotated[
-        State | None, Option("--state", "--status", metavar="STATE", help="Only tasks in this state, such as failed.")
+        _StateChoice | None,
+        Option("--state", "--status", metavar="STATE", help="Only tasks in this state, such as failed."),
     ] = None,
     limit: Annotated[int, Option(min=1, metavar="NUMBER", help="How many, newest first.")] = 20,
     output: options.Output = "text",
@@ -37,18 +38,18 @@ def list_tasks(
     from agentctl.cli.views.json_output import errors_as_json, print_json
     from agentctl.cli.views.tasks import show_tasks
     from agentctl.protocol.calls import List
-    from agentctl.protocol.objects import state_of
+    from agentctl.protocol.wire.shapes import state_of
 
     with (
         errors_as_json(output == "json"),
-        connection.open() as remote,
+        connection.open() as session,
     ):
-        page, document = remote.tasks(List(context_id, state_of(state) if state else None), limit)
+        page, document = session.run(session.remote.tasks(List(context_id, state_of(state) if state else None), limit))
     if output == "json":
         print_json(document)
     elif page.tasks:
         show_tasks(out(), page.tasks)
-    if not page.tasks and (context_id or remote.transport.credentials.headers):
+    if not page.tasks and (context_id or session.remote.transport.credentials):
         note("No tasks match.")
     elif not page.tasks:
         note("No tasks. Some servers, `agentctl serve` among them, list a stranger's tasks only with --context-id.")
@@ -67,27 +68,26 @@ def get(
     connection: options.ConnectionOptions,
 ) -> None:
     """Show a task: its state, its reply and its artifacts."""
-    from agentctl.cli.views.footer import footer
     from agentctl.cli.views.json_output import errors_as_json, print_json
-    from agentctl.cli.views.tasks import show_task
-    from agentctl.cli.views.turn import keep_files
-    from agentctl.client.turn import Turn
+    from agentctl.cli.views.live_reply import keep_files
+    from agentctl.cli.views.tasks import footer, show_task
+    from agentctl.transcript.reply import Reply
 
-    turn = Turn(catches_up=True)
+    reply = Reply(catches_up=True)
     length = history if output == "json" else None  # the text view reads the reply from the history
     with (
         errors_as_json(output == "json"),
-        connection.open() as remote,
+        connection.open() as session,
     ):
-        answer = remote.get(task_id, length)
-        *_, answer = remote.until_rest(answer, length) if wait else [answer]
-        with footer(turn.reply, connection.agent, remote.streams, with_ids=False):
+        answer = session.run(session.remote.get(task_id, length))
+        answer = session.run(session.remote.wait_for_close(answer, length)) if wait else answer
+        with footer(reply, connection.agent, session.remote.streams, with_ids=False):
             if output == "json":
                 print_json(answer.json)
-                turn.add(answer.result)
+                reply.add(answer.result)
             else:
-                show_task(turn, answer, history)
-            keep_files(turn.reply, save_files)
+                show_task(reply, answer.result, history)
+            keep_files(reply, save_files)
 
 
 @with_option_groups
@@ -98,14 +98,14 @@ def cancel(
     connection: options.ConnectionOptions,
 ) -> None:
     """Cancel a task, and show the state that it is then in."""
-    from agentctl.cli.views.footer import show_ids
     from agentctl.cli.views.json_output import errors_as_json, print_json
+    from agentctl.cli.views.tasks import show_ids
 
     with (
         errors_as_json(output == "json"),
-        connection.open() as remote,
+        connection.open() as session,
     ):
-        answer = remote.cancel(task_id)
+        answer = session.run(session.remote.cancel(task_id))
     if output == "json":
         print_json(answer.json)
     else:
@@ -122,19 +122,19 @@ def subscribe(
     connection: options.ConnectionOptions,
 ) -> None:
     """Show what a task has said so far, and follow it until it ends or asks a question."""
-    from agentctl.cli.views.footer import footer
     from agentctl.cli.views.json_output import errors_as_json, show_json
-    from agentctl.cli.views.turn import keep_files, show_reply
-    from agentctl.client.turn import Turn
+    from agentctl.cli.views.live_reply import keep_files, show_reply
+    from agentctl.cli.views.tasks import footer
+    from agentctl.transcript.reply import Reply
 
-    turn = Turn(catches_up=True)
+    reply = Reply(catches_up=True)
     with (
         errors_as_json(output == "json"),
-        connection.open() as remote,
-        footer(turn.reply, connection.agent, remote.streams),
+        connection.open() as session,
+        footer(reply, connection.agent, session.remote.streams),
     ):
         if output == "json":
-            show_json(turn, remote.subscribe(task_id), is_stream=True)
+            session.run(show_json(reply, session.remote.subscribe(task_id), is_stream=True))
         else:
-            show_reply(turn, remote.subscribe(task_id))
-        keep_files(turn.reply, save_files)
+            session.run(show_reply(reply, session.remote.subscribe(task_id)))
+        keep_files(reply, save_files)

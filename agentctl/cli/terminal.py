@@ -2,8 +2,10 @@
 
 import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from agentctl.errors import AgentctlError
 from agentctl.printable import printable
@@ -11,6 +13,15 @@ from agentctl.printable import printable
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
+
+STATE_STYLES = {
+    "completed": "green",
+    "input-required": "yellow",
+    "auth-required": "yellow",
+    "failed": "red",
+    "rejected": "red",
+    "canceled": "red",
+}
 
 
 @cache
@@ -29,6 +40,32 @@ def write_bytes(data: bytes) -> None:
     stream.flush()
     stream.buffer.write(data)
     stream.buffer.flush()
+
+
+class _Forgiving:
+    """A stream that drops what it cannot write."""
+
+    def __init__(self, stream: TextIO, before_write: Callable[[], None]) -> None:
+        self._stream = stream
+        self._before_write = before_write
+
+    def write(self, text: str) -> int:
+        self._before_write()
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def survive_closed_stderr(before_write: Callable[[], None] = lambda: None) -> None:
+    """Keep a server going when no one reads its log any more. `before_write` lets that log catch up with prints."""
+    sys.stderr = _Forgiving(sys.stderr, before_write)
 
 
 def _console(file: TextIO) -> "Console":

@@ -7,9 +7,9 @@ from agentctl.errors import AgentctlError
 
 
 class CaptureFile:
-    """The exact bytes of each response. An earlier file of that name stays until there is something to put in it.
+    """Holds the exact bytes of each response. With no path, nothing is kept.
 
-    With no path, nothing is kept.
+    An earlier file of that name stays until there is something to put in it.
     """
 
     def __init__(self, path: Path | None) -> None:

@@ -1,91 +1,101 @@
-"""The headers that a user gave, and keeping the secret ones out of everything that is shown or saved."""
+"""The headers, token and API key that a user gave, and which of them are secret."""
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from urllib.parse import quote, unquote, urlsplit
+from collections.abc import Sequence
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from agentctl.errors import UsageError
-from agentctl.protocol.jsonrpc import dump
+from agentctl.printable import Redactor
 from agentctl.protocol.model import JsonObject
 
-_REDACTED = b"[redacted]"
-_SHORTEST_SECRET = 6  # anything shorter turns up in ordinary text
-_SECRET_NAME = re.compile("auth|cookie|credential|jwt|key|pass|secret|session|sign|token", re.IGNORECASE)
+# A name is judged by its end, so X-Auth-Token is a credential, and X-Max-Tokens and X-Session-Id are not.
+_SECRET_NAME = re.compile(r"(?i)(auth|authorization|cookie|credentials?|jwt|key|password|secret|sig(nature)?|token)$")
+_PLAIN_KEY = re.compile(r"(?i)(cache|idempotency|partition|public|routing)[-_]?key$")
+_SECRET_COOKIE = re.compile(r"(?i)auth|jwt|key|secret|sess|sid|token")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_USUAL_KEY_HEADER = "x-api-key"
+
+
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _PLAIN_KEY.search(name)
 
 
 class Credentials:
-    def __init__(self, headers: Sequence[str] = (), bearer: str | None = None, api_key: str | None = None) -> None:
+    """`redactor` learns each secret, for the sake of whatever shows an agent's answers."""
+
+    def __init__(
+        self,
+        headers: Sequence[str] = (),
+        bearer: str | None = None,
+        api_key: str | None = None,
+        redactor: Redactor | None = None,
+    ) -> None:
         self.headers: dict[str, str] = {}
-        self._secrets: set[bytes] = set()
+        self.redactor = redactor or Redactor()
+        self._query: dict[str, str] = {}
         for number, header in enumerate(headers, 1):
             name, colon, value = header.partition(":")
             if not (colon and _HEADER_NAME.fullmatch(name.strip())):
                 raise UsageError(f"Header number {number} is not valid.", 'Write it as "Name: value".')
-            self.add(name.strip(), value, is_secret=bool(_SECRET_NAME.search(name)))
+            self._add(name.strip(), value)
         if bearer:
-            self.add("Authorization", f"Bearer {bearer.strip().removeprefix('Bearer ')}")
-        self._api_key = api_key
-        if api_key:
-            self.add("X-API-Key", api_key)
+            self._add("Authorization", f"Bearer {bearer.strip().removeprefix('Bearer ')}")
+        self._api_key = api_key and api_key.strip()
+        if self._api_key:
+            self._add(_USUAL_KEY_HEADER, self._api_key)
+
+    def __bool__(self) -> bool:
+        return bool(self.headers or self._query)
 
     def follow(self, card: JsonObject) -> None:
-        """Put the API key in the header that the card asks for."""
-        schemes = card.get("securitySchemes")
-        for scheme in schemes.values() if isinstance(schemes, dict) else ():
-            match scheme.get("apiKeySecurityScheme", scheme) if isinstance(scheme, dict) else None:
-                case {"in": "header", "name": str(name)} | {"location": "header", "name": str(name)} if self._api_key:
-                    self.add(name, self._api_key)
+        """Move the API key to where the card asks for it: a header, the query or a cookie."""
+        places = _api_key_places(card)
+        if not (self._api_key and places):
+            return
+        del self.headers[_USUAL_KEY_HEADER]
+        for location, name in places:
+            if location == "query":
+                self._query[name] = self._api_key
+            elif location == "cookie":
+                self._add("Cookie", "; ".join(filter(None, [self.headers.get("cookie"), f"{name}={self._api_key}"])))
+            else:
+                self._add(name, self._api_key)
 
-    def add(self, name: str, value: str, is_secret: bool = True) -> None:
+    def with_query(self, url: str) -> str:
+        """Return a URL with the API key in its query, if that is where it goes."""
+        parts = urlsplit(url)
+        missing = {name: value for name, value in self._query.items() if name not in dict(parse_qsl(parts.query))}
+        return parts._replace(query=f"{parts.query}&{urlencode(missing)}".strip("&")).geturl() if missing else url
+
+    def take_from(self, url: str) -> str:
+        """Return a URL without its user and password, which become a header. Keys in its query count as secrets."""
+        parts = urlsplit(url)
+        self.redactor.hide(*(value for name, value in parse_qsl(parts.query) if _is_secret(name)))
+        if parts.username is None:
+            return url
+        password = unquote(parts.password or "")
+        self.redactor.hide(password)
+        login = base64.b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
+        self._add("Authorization", f"Basic {login}")
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    def _add(self, name: str, value: str) -> None:
         value = value.strip()
         if not (value.isprintable() and _HEADER_NAME.fullmatch(name)):
             raise UsageError(f"The header {name} holds a line break or a control character.", "Remove it.")
         self.headers[name.lower()] = value
-        if is_secret:
-            # What follows a scheme such as Bearer, and each cookie's value.
-            self.hide(value.rpartition(" ")[2], *(re.findall("=([^;]+)", value) if name.lower() == "cookie" else ()))
-
-    def hide(self, *secrets: str) -> None:
-        for secret in secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                in_json = dump(secret)[1:-1]
-                self._secrets |= {secret.encode(), quote(secret, "").encode(), in_json, in_json.replace(b"/", b"\\/")}
-
-    def take_from(self, url: str) -> str:
-        """The URL without its user and password, which become a header. Keys in its query count as secrets."""
-        parts = urlsplit(url)
-        self.hide(*(value for name, value in re.findall("([^&=]+)=([^&]+)", parts.query) if _SECRET_NAME.search(name)))
-        if parts.username is None:
-            return url
-        password = unquote(parts.password or "")
-        self.hide(password)
-        self.add(
-            "Authorization", "Basic " + base64.b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
-        )
-        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-
-    def redact(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Servers echo tokens in their errors. Bytes are held back only while they could be the start of a secret."""
-        secrets = sorted(self._secrets, key=len, reverse=True)
-        held = b""
-        for chunk in chunks:
-            data = held + chunk
-            for secret in secrets:
-                data = data.replace(secret, _REDACTED)
-            cut = min((_start_of_prefix(data, secret) for secret in secrets), default=len(data))
-            held = data[cut:]
-            if cut:
-                yield data[:cut]
-        if held:
-            yield held
+        if name.lower() == "cookie":
+            cookies = re.findall(r"([^;=]+)=([^;]+)", value)
+            self.redactor.hide(*(content for cookie, content in cookies if _SECRET_COOKIE.search(cookie)))
+        elif _is_secret(name):
+            self.redactor.hide(value.rpartition(" ")[2])  # A scheme such as Bearer is no secret.
 
 
-def _start_of_prefix(data: bytes, secret: bytes) -> int:
-    at = max(len(data) - len(secret), 0)
-    while (at := data.find(secret[0], at)) >= 0:
-        if secret.startswith(data[at:]):
-            return at
-        at += 1
-    return len(data)
+def _api_key_places(card: JsonObject) -> list[tuple[str, str]]:
+    schemes, places = card.get("securitySchemes"), []
+    for scheme in schemes.values() if isinstance(schemes, dict) else ():
+        match scheme.get("apiKeySecurityScheme", scheme) if isinstance(scheme, dict) else None:
+            case {"in": str(location), "name": str(name)} | {"location": str(location), "name": str(name)}:
+                places.append((location.lower(), name))
+    return list(dict.fromkeys(places))

@@ -4,21 +4,18 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
+from agentctl.checks.wire import looks_like_card
 from agentctl.client.failures import NoCardError, describe, http_error, is_out_of_reach, parse
-from agentctl.client.transport import Response, Transport, shown
+from agentctl.client.transport import Transport, without_secrets
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.project import read_text
 from agentctl.protocol.addresses import address_of, is_loopback, is_wildcard
-from agentctl.protocol.card import CARD_PATH
-from agentctl.protocol.checks.wire import looks_like_card
-from agentctl.protocol.codec import Version
-from agentctl.protocol.interfaces import Interface, interfaces_in
-from agentctl.protocol.model import JsonObject
-from agentctl.protocol.versions import codec_for
+from agentctl.protocol.card import CARD_PATH, OLD_CARD_PATH, Interface, interfaces_in
+from agentctl.protocol.model import JsonObject, Version
+from agentctl.protocol.wire.versions import codec_for
 
 MAX_CARD_BYTES = 4 * 2**20
 CARD_SECONDS = 30
-_OLD_CARD_PATH = "/.well-known/agent.json"
 
 
 class Endpoint(NamedTuple):
@@ -44,55 +41,58 @@ def read_card_file(file: Path) -> JsonObject:
     return dict(card)
 
 
-def fetch_card(transport: Transport, url: str) -> tuple[JsonObject, str]:
-    """The card, and the URL that served it. `url` is an agent's, or its card's."""
+async def fetch_card(transport: Transport, url: str) -> tuple[JsonObject, str]:
+    """Return the card, and the URL that served it. `url` is an agent's, or its card's."""
     parts = urlsplit(url)
     base = parts.path.rstrip("/")
-    own = [parts.path] if base.endswith(".json") else [base + CARD_PATH, base + _OLD_CARD_PATH, *[base] * bool(base)]
+    own = [parts.path] if base.endswith(".json") else [base + CARD_PATH, base + OLD_CARD_PATH, *[base] * bool(base)]
     errors: list[AgentctlError] = []
     for path in own if base.endswith(".json") or not base else [*own, CARD_PATH]:
         place = parts._replace(path=path, fragment="").geturl()
-        response = Response(transport, place, {"accept": "application/json", "a2a-version": "1.0"}, None, CARD_SECONDS)
-        body, status = response.start(MAX_CARD_BYTES), response.head.status
+        headers = {"accept": "application/json", "a2a-version": "1.0"}
+        async with transport.request(place, headers, silence=CARD_SECONDS) as response:
+            body, status, name = await response.read(MAX_CARD_BYTES), response.head.status, without_secrets(place)
         if len(body) > MAX_CARD_BYTES:
-            raise AgentctlError(f"{shown(place)} is larger than the limit of {MAX_CARD_BYTES >> 20} MiB for a card.")
+            raise AgentctlError(f"{name} is larger than the limit of {MAX_CARD_BYTES >> 20} MiB for a card.")
         if status == 200 and looks_like_card(card := parse(body)):
             # The card at the host's root may be another agent's.
             if path in own or any(found.url.rstrip("/").endswith(base) for found in interfaces_in(card)):
                 return card, response.url
+        elif status in (401, 403):  # Gateways and file stores answer so for any path that they do not know.
+            errors.append(http_error(transport, response, body))
         elif not errors and (is_out_of_reach(status) or status >= 500):
             raise http_error(transport, response, body)
         elif status == 200:
-            cause = f"This is not an A2A agent: {shown(place)} holds {describe(body)}, not an agent card."
+            cause = f"This is not an A2A agent: {name} holds {describe(body)}, not an agent card."
             errors.append(AgentctlError(cause, "Check the address."))
         else:
-            cause = f"There is no agent card at {shown(place)} (HTTP {status})."
+            cause = f"There is no agent card at {name} (HTTP {status})."
             errors.append(NoCardError(cause, "Check that this is an A2A agent, or name its card's URL."))
     raise errors[0]
 
 
 def choose_endpoint(card: JsonObject, card_url: str | None, wanted: Version | None, stay: bool = False) -> Endpoint:
-    """The highest version that the card offers over JSON-RPC. With `stay`, on the origin that served the card."""
+    """Return the card's first interface that agentctl speaks. With `stay`, it is on the origin that served the card."""
     interfaces = interfaces_in(card)
     if not interfaces and card_url:
         claimed = "1.0" if "supportedInterfaces" in card else "0.3"
         interfaces = [Interface(card_url.partition("/.well-known/")[0] + "/", "JSONRPC", claimed, "url")]
-    offers = [(version, found) for found in interfaces if found.binding == "JSONRPC" and (version := _spoken(found))]
+    offers = [(version, found) for found in interfaces if found.binding == "JSONRPC" and (version := _nearest(found))]
     if not offers:
         listed = ", ".join(sorted({f"{found.binding[:20]} {found.version[:20]}" for found in interfaces})) or "no URL"
         raise AgentctlError(f"The card offers {listed}.", "agentctl speaks JSONRPC, in A2A 0.3 and 1.0.")
-    version, interface = max(offers, key=lambda offer: (offer[0] == wanted, offer[0]))
+    # An interface of a version that is only near to one of ours is the last resort.
+    version, interface = max(offers, key=lambda offer: (offer[0] == wanted, codec_for(offer[1].version) is not None))
     url = _usable(interface.url, card_url, stay) if card_url else interface.url
     if not address_of(url):
         raise AgentctlError(f"The card's URL {interface.url[:200]!r} is not an http or https URL.")
     return Endpoint(url, wanted or version, interface)
 
 
-def _spoken(interface: Interface) -> Version | None:
-    if codec := codec_for(interface.version):
-        return codec.version
-    major = interface.version.partition(".")[0]
-    return "0.3" if major == "0" else "1.0" if major == "1" else None  # 0.2's JSON-RPC is that of 0.3
+def _nearest(interface: Interface) -> Version | None:
+    """Return the version to speak to an interface. The JSON-RPC of 0.2 is that of 0.3."""
+    major = interface.version.strip().partition(".")[0]
+    return "0.3" if major in ("", "0") else "1.0" if major == "1" else None
 
 
 def _usable(url: str, card_url: str, stay: bool) -> str:

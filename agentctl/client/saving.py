@@ -7,9 +7,9 @@ from itertools import count
 from pathlib import Path
 
 from agentctl.errors import AgentctlError
-from agentctl.protocol.jsonrpc import dump
 from agentctl.protocol.model import Artifact, Part
-from agentctl.protocol.reply import Reply
+from agentctl.protocol.wire.jsonrpc import dump
+from agentctl.transcript.reply import Reply
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_NAME_BYTES = 200

@@ -27,7 +27,8 @@ _MAX_HASHED = 2**20
 
 class Signature(NamedTuple):
     facts: tuple[int, int, int, int]
-    content: int | None  # a checksum, of a file whose times are too recent to prove that it is unchanged
+    content: int | None  # This is a checksum, for a file whose times were too recent to prove that it is unchanged.
+    is_final: bool = False  # The times are old enough by now that any change would show in them.
 
 
 class Change(NamedTuple):
@@ -50,7 +51,7 @@ class Patterns:
         return self._expression.match(path) is not None
 
 
-class Files:
+class FileIndex:
     def __init__(
         self, root: Path, watch: Iterable[str], ignore: Iterable[str], package_folders: Iterable[Path]
     ) -> None:
@@ -81,6 +82,27 @@ class Files:
         self._seen[path] = self._signature(path)
         return True
 
+    def follow_folder(self, folder: str) -> bool:
+        """Follow the files right in a folder outside the project. Returns False if there is nothing new to follow."""
+        if folder in self.folders or folder in self._ignored or len(self.folders) >= MAX_FOLDERS:
+            return False
+        with suppress(OSError), os.scandir(folder) as listing:
+            for entry in listing:
+                self.follow(entry.path)
+            self.folders.add(folder)
+        return folder in self.folders
+
+    def among(self, paths: Iterable[str]) -> Iterator[str]:
+        """Give what may have changed of some files and folders: each file, and each new entry of a folder."""
+        for path in paths:
+            if path not in self.folders:
+                yield path
+                continue
+            try:
+                yield from [e.path for e in os.scandir(path) if e.path not in self._seen and e.path not in self.folders]
+            except OSError:
+                yield path
+
     def discover(self, start: str) -> Iterator[str]:
         """The files in and below a folder that is new, nearest first."""
         queue = deque([start])
@@ -103,12 +125,7 @@ class Files:
     def suspects(self) -> list[str]:
         """Everything that may have changed, found without being told. It alters nothing, so it can run on a thread."""
         found = [path for path, seen in self._seen.copy().items() if _differ(seen, self._signature(path, seen))]
-        for folder in self.folders.copy():
-            try:
-                found += [e.path for e in os.scandir(folder) if e.path not in self._seen and e.path not in self.folders]
-            except OSError:
-                found.append(folder)
-        return found
+        return [*found, *self.among(self.folders.copy())]
 
     def look_at(self, paths: Iterable[str]) -> list[Change]:
         """Bring these paths up to date, and say which files had changed."""
@@ -145,10 +162,11 @@ class Files:
                 return Signature((1, 0, 0, 0), _listing(path, info.st_mtime_ns))
             if not stat.S_ISREG(info.st_mode):
                 return None
-            is_recent = time.time_ns() - info.st_mtime_ns < _RECENT_NS or (seen and seen.content is not None)
-            return Signature(
-                facts, zlib.crc32(Path(path).read_bytes()) if is_recent and facts[0] <= _MAX_HASHED else None
-            )
+            if seen and seen.is_final and seen.facts == facts:
+                return seen
+            is_final = time.time_ns() - info.st_mtime_ns >= _RECENT_NS
+            needs_checksum = (not is_final or (seen and seen.content is not None)) and facts[0] <= _MAX_HASHED
+            return Signature(facts, zlib.crc32(Path(path).read_bytes()) if needs_checksum else None, is_final)
         except OSError:
             return None
 

@@ -1,21 +1,33 @@
-"""The app on dev's port. It picks a worker for each request, so no connection is ever tied to old code."""
+"""One run of `agentctl dev`, and the app on its port.
 
+The app picks a worker for each request, so no connection is ever tied to old code.
+"""
+
+import socket
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
+from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
 from agentctl.dev import relay
-from agentctl.dev.playground import Playground
+from agentctl.dev.link import Plan
 from agentctl.dev.pool import WorkerProcess
-from agentctl.dev.supervisor import Reporter, Supervisor
-from agentctl.http.body import read_json_body
+from agentctl.dev.supervisor import MAX_OLD_WORKERS, Reporter, Supervisor
+from agentctl.event_loop import on_stop_signal, run_loop, settle
 from agentctl.http.guards import Guard, Headers, headers_of, is_direct_local, with_cors
-from agentctl.http.responder import ClientLeft, Responder, refuse, requested_codec
-from agentctl.protocol import jsonrpc, versions
+from agentctl.http.listener import listen, serve_until
+from agentctl.http.responder import ClientLeft, Responder, read_json_body, refuse, requested_codec
+from agentctl.playground.app import Playground
+from agentctl.project import Target, find_target
 from agentctl.protocol.card import CARD_PATH, Profile, Skill, agent_card
-from agentctl.protocol.jsonrpc import Code, RpcError
+from agentctl.protocol.errors import Code, ProtocolError
 from agentctl.protocol.stamps import Stamps
-from agentctl.settings import Settings
+from agentctl.protocol.wire import jsonrpc, versions
+from agentctl.settings import Settings, load_settings
+from agentctl.store.store import Store
 
 
 class Gateway:
@@ -43,9 +55,9 @@ class Gateway:
             self._guard.check(scope, headers)
             with suppress(ClientLeft):
                 await self._agent(scope, receive, send)
-        except RpcError as error:
+        except ProtocolError as error:
             self._reporter.notice(f"Refused a request. {error}")
-            await refuse(scope, headers, receive, send, error)
+            await refuse(scope, receive, send, error)
 
     async def _serve_agent(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, body, document = headers_of(scope), b"", None
@@ -53,13 +65,19 @@ class Gateway:
             try:
                 body = await read_json_body(receive, headers, self._settings.max_body)
                 document = jsonrpc.parse_document(body, self._settings.max_depth)
-            except RpcError as error:
+            except ProtocolError as error:
                 self._reporter.notice(f"Refused a request. {error}")
-                return await refuse(scope, headers, receive, send, error)
+                return await refuse(scope, receive, send, error)
         with Responder(receive, send, versions.is_streaming(document)) as responder:
             await self._supervisor.until_settled()
             worker, problem = self._supervisor.current, self._supervisor.status.problem
-            if worker and not (problem and _starts_task(document)):
+            if _starts_task(document) and not self._supervisor.has_room:
+                cause = (
+                    f"Unfinished tasks keep {MAX_OLD_WORKERS} processes with older code alive, which is the limit. "
+                    "Answer or cancel some of them, or restart agentctl dev."
+                )
+                self._reporter.notice(f"Refused a new task. {cause}")
+            elif worker and not (problem and _starts_task(document)):
                 if await self._relay(worker, scope, body, responder):
                     return
                 cause = "The agent's process ended in the middle of this request."
@@ -67,7 +85,7 @@ class Gateway:
                 return await responder.finish(jsonrpc.dump(self._stand_in_card(scope, headers)))
             else:
                 cause = self._explain(scope, headers)
-            error_body = requested_codec(scope, headers).error(RpcError(Code.INTERNAL_ERROR, cause))
+            error_body = requested_codec(scope, headers).error(ProtocolError(Code.INTERNAL_ERROR, cause))
             status = 200 if scope["method"] == "POST" else 503
             await responder.finish(jsonrpc.dump_error(jsonrpc.id_of(document), error_body), status)
 
@@ -112,3 +130,51 @@ def _starts_task(document: object) -> bool:
         case {"params": {"message": {"taskId": str(task_id)} | {"task_id": str(task_id)}}} if task_id:
             return False
     return versions.operation_of(document) in ("send", "stream")
+
+
+def run_dev(
+    target: str | None,
+    flags: Mapping[str, object],
+    worker_command: Sequence[str],
+    make_reporter: Callable[[Target, Settings], Reporter],
+) -> None:
+    first = load_settings(find_target(target), flags, for_server=True)
+    listener = listen(first.host, first.port)
+    fixed = replace(first, port=listener.getsockname()[1])
+    reporter = make_reporter(find_target(target), fixed)
+    # Workers hand tasks to each other through the store, so even one that keeps nothing has to be a file.
+    scratch = [tempfile.mkdtemp(prefix="agentctl-")] if first.store == "memory" else []
+    store = str(Path(scratch[0], "tasks.db")) if scratch else first.store
+
+    def configure() -> Plan:
+        found = find_target(target)
+        settings = load_settings(found, flags)
+        for name in ("host", "port", "store", "watch", "ignore", "poll"):
+            if getattr(settings, name) != getattr(first, name):
+                reporter.notice(f"The new {name} setting takes effect when agentctl dev is started again.")
+        return Plan(found, replace(settings, host=fixed.host, port=fixed.port, store=store))
+
+    run_loop(_run(configure, worker_command, scratch, listener, reporter))
+
+
+async def _run(
+    configure: Callable[[], Plan],
+    worker_command: Sequence[str],
+    scratch: Sequence[str],
+    listener: socket.socket,
+    reporter: Reporter,
+) -> None:
+    supervisor = Supervisor(configure, worker_command, scratch, reporter)
+    store = Store(supervisor.plan.settings)
+
+    async def stopped() -> None:
+        try:
+            await supervisor.ending
+        finally:
+            store.close()
+            await supervisor.close()
+
+    with on_stop_signal(lambda: settle(supervisor.ending)):
+        await supervisor.start()
+        gateway = Gateway(supervisor, Playground(store, supervisor.status), reporter)
+        await serve_until(gateway, listener, stopped(), supervisor.plan.settings.request_timeout, grace_seconds=0.2)

@@ -7,7 +7,7 @@ import socket
 import threading
 from typing import Any, Literal, NamedTuple
 
-from agentctl.dev.status import Problem
+from agentctl.playground.status import LoadProblem
 from agentctl.project import Target
 from agentctl.protocol.model import JsonObject
 from agentctl.settings import Settings
@@ -26,7 +26,7 @@ class Imports(NamedTuple):
 # From the supervisor, which also sends Imports.
 
 
-class Prepare(NamedTuple):
+class Plan(NamedTuple):
     target: Target
     settings: Settings
 
@@ -35,7 +35,7 @@ class Stop(NamedTuple):
     cause: str
 
 
-Order = Prepare | Imports | Stop | Literal["load", "where", "retire"]
+Order = Plan | Imports | Stop | Literal["load", "where", "retire"]
 
 
 # From a worker, which also sends Imports.
@@ -46,8 +46,8 @@ class Ready(NamedTuple):
     card: JsonObject
 
 
-class Broken(NamedTuple):
-    problem: Problem
+class LoadFailed(NamedTuple):
+    problem: LoadProblem
     is_usage: bool = False
 
 
@@ -56,20 +56,20 @@ class Workload(NamedTuple):
     waiting: int
 
 
-class Used(NamedTuple):
+class FileUsed(NamedTuple):
     path: str
     is_write: bool
 
 
-class Stack(NamedTuple):
+class StackTrace(NamedTuple):
     text: str
 
 
-Outcome = Ready | Broken | Literal["stale"]
-Report = Outcome | Imports | Workload | Used | Stack | Literal["warm", "active"]
+LoadOutcome = Ready | LoadFailed | Literal["stale"]
+WorkerReport = LoadOutcome | Imports | Workload | FileUsed | StackTrace | Literal["warm", "active"]
 
 
-def pack(message: Order | Report) -> bytes:
+def pack(message: Order | WorkerReport) -> bytes:
     body = pickle.dumps(message)
     return len(body).to_bytes(4) + body
 
@@ -78,7 +78,7 @@ async def read_report(reader: asyncio.StreamReader) -> Any:
     return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(4))))
 
 
-class Link:
+class SupervisorLink:
     """A worker's end. It blocks, because a worker must report from inside imports and on any thread."""
 
     def __init__(self) -> None:
@@ -89,7 +89,7 @@ class Link:
         self._sending = threading.RLock()
         self._pid = os.getpid()
 
-    def send(self, report: Report) -> None:
+    def send(self, report: WorkerReport) -> None:
         if os.getpid() != self._pid:  # a child that the agent forked
             return
         with self._sending:

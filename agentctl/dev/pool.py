@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from agentctl.dev import link, reaper
-from agentctl.dev.link import Broken, Order, Outcome, Ready, Report, Stack, Workload
-from agentctl.dev.status import Problem
+from agentctl.dev.link import Imports, LoadFailed, LoadOutcome, Order, Plan, Ready, StackTrace, WorkerReport, Workload
 from agentctl.event_loop import in_background
+from agentctl.playground.status import LoadProblem
 
 _EXIT_SECONDS = 2  # for a worker that has said goodbye but that some thread keeps alive
 
@@ -25,7 +25,7 @@ class WorkerProcess:
         self.requests = 0  # that are being relayed to it
         self.is_retiring = self.is_stopping = False
         self.is_warm = asyncio.Event()  # also set if it never will be, so that no one waits for ever
-        self.outcome: asyncio.Future[Outcome] = loop.create_future()
+        self.outcome: asyncio.Future[LoadOutcome] = loop.create_future()
         self.exited = in_background(process.wait)
         self._stacks: asyncio.Queue[str] = asyncio.Queue()
         self._unsent: list[bytes] = []
@@ -41,14 +41,14 @@ class WorkerProcess:
         elif not self._writer.is_closing():
             self._writer.write(link.pack(order))
 
-    def hear(self, report: Report) -> None:
+    def take_report(self, report: WorkerReport) -> None:
         if isinstance(report, Workload):
             self.workload = report
-        elif isinstance(report, Stack):
+        elif isinstance(report, StackTrace):
             self._stacks.put_nowait(report.text)
         elif report == "warm":
             self.is_warm.set()
-        elif (isinstance(report, Ready | Broken) or report == "stale") and not self.outcome.done():
+        elif (isinstance(report, Ready | LoadFailed) or report == "stale") and not self.outcome.done():
             self.port = report.port if isinstance(report, Ready) else 0
             self.is_warm.set()
             self.outcome.set_result(report)
@@ -70,20 +70,20 @@ class WorkerProcess:
         if not self.exited.done():
             reaper.kill_with_children(self.process.pid)
 
-    def crash(self) -> Problem:
+    def crash(self) -> LoadProblem:
         code = self.process.returncode
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        return Problem(f"The agent's process {how}.", "Save a file to start it again.")
+        return LoadProblem(f"The agent's process {how}.", "Save a file to start it again.")
 
 
-class Pool:
+class WorkerPool:
     """Starts workers, hears them, and sees to it that none outlives this process."""
 
     def __init__(
         self,
         command: Sequence[str],
         scratch: Sequence[str],
-        on_report: Callable[[WorkerProcess, Report], None],
+        on_report: Callable[[WorkerProcess, WorkerReport], None],
         on_exit: Callable[[WorkerProcess], None],
     ) -> None:
         self.workers: dict[str, WorkerProcess] = {}  # by secret, oldest first
@@ -124,8 +124,9 @@ class Pool:
                 self._listeners[worker] = asyncio.current_task()
                 while True:
                     report = await link.read_report(reader)
-                    worker.hear(report)
-                    self._on_report(worker, report)
+                    worker.take_report(report)
+                    # As a callback, an exception there is logged and does not cut the worker off.
+                    asyncio.get_running_loop().call_soon(self._on_report, worker, report)
             if worker:
                 await asyncio.wait([worker.exited], timeout=_EXIT_SECONDS)
                 if not worker.exited.done():
@@ -141,7 +142,7 @@ class Pool:
 
     def _forget(self, worker: WorkerProcess) -> None:
         del self.workers[worker.secret]
-        worker.hear(Broken(worker.crash()))
+        worker.take_report(LoadFailed(worker.crash()))
         self._on_exit(worker)
 
     async def close(self, cause: str) -> None:
@@ -157,3 +158,36 @@ class Pool:
         self._reaper.communicate()
         if exits:
             await asyncio.wait(exits)
+
+
+class SpareWorker:
+    """The process that waits for the next save, with the project's libraries imported."""
+
+    def __init__(self, pool: WorkerPool) -> None:
+        self.worker: WorkerProcess | None = None
+        self._pool = pool
+        self._imports = Imports()
+
+    def start(self, plan: Plan) -> WorkerProcess:
+        """Start a spare worker if there is none."""
+        if not self.worker:
+            self.worker = self._pool.spawn()
+            self.worker.send(plan)
+            self.worker.send(self._imports)
+        return self.worker
+
+    async def take(self, plan: Plan) -> WorkerProcess:
+        await self.start(plan).is_warm.wait()
+        worker, self.worker = self.start(plan), None
+        return worker
+
+    def preload(self, imports: Imports) -> None:
+        """For this spare, and those after it."""
+        self._imports = imports
+        if self.worker:
+            self.worker.send(imports)
+
+    def discard(self) -> None:
+        if self.worker:
+            self.worker.kill()
+        self.worker = None

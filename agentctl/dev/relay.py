@@ -20,7 +20,7 @@ _PREFIX = 5
 _SCOPE_KEYS = ("type", "http_version", "method", "scheme", "path", "root_path", "query_string", "headers")
 
 
-class Answer(NamedTuple):
+class RelayedResponse(NamedTuple):
     status: int
     headers: list[tuple[bytes, bytes]]
     body: AsyncIterator[tuple[bytes, bool]]  # each piece, and whether it is the last
@@ -35,14 +35,14 @@ async def _read_item(reader: asyncio.StreamReader) -> bytes:
 
 
 @asynccontextmanager
-async def forward(port: int, secret: str, scope: Scope, body: bytes) -> AsyncIterator[Answer]:
+async def forward(port: int, secret: str, scope: Scope, body: bytes) -> AsyncIterator[RelayedResponse]:
     """Raises OSError or EOFError if the worker goes away."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     with closing(writer):
         described = msgpack.encode({key: scope[key] for key in (*_SCOPE_KEYS, "client", "server")})
         writer.write(secret.encode() + _item(described) + _item(body))
         status, headers = msgpack.decode(await _read_item(reader), type=tuple[int, list[tuple[bytes, bytes]]])
-        yield Answer(status, headers, _pieces(reader))
+        yield RelayedResponse(status, headers, _pieces(reader))
 
 
 async def _pieces(reader: asyncio.StreamReader) -> AsyncIterator[tuple[bytes, bool]]:

@@ -6,23 +6,20 @@ import os
 import sysconfig
 import time
 from collections.abc import Callable, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from agentctl.dev.files import MAX_FILES, MAX_FOLDERS, Change, Files
-from agentctl.dev.link import Broken, Imports, Outcome, Prepare, Ready, Report, Used, Workload
-from agentctl.dev.pool import Pool, WorkerProcess
-from agentctl.dev.relevance import CONFIGURATION, Relevance
-from agentctl.dev.retirement import retire
-from agentctl.dev.spare import Spare
-from agentctl.dev.status import DevStatus, Problem
-from agentctl.dev.watcher import Watcher
+from agentctl import faults
+from agentctl.dev.files import MAX_FILES, MAX_FOLDERS, Change, FileIndex
+from agentctl.dev.link import FileUsed, Imports, LoadFailed, LoadOutcome, Plan, Ready, WorkerReport, Workload
+from agentctl.dev.pool import SpareWorker, WorkerPool, WorkerProcess
+from agentctl.dev.watcher import CONFIGURATION, FileWatcher, ReloadRule
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.event_loop import settle
-from agentctl.project import STATE_FOLDER
+from agentctl.playground.status import DevStatus, LoadProblem
+from agentctl.state_folder import STATE_FOLDER
 
-_CHECKED_PER_REQUEST = 256
+MAX_OLD_WORKERS = 64  # With this many, new tasks are refused, because each may hold one more process.
 _SAVE_SECONDS = 0.1  # how long an editor may leave a file half saved
 _INSTALL_SECONDS = 0.4  # of quiet in site-packages, before an install counts as finished
 _SPARE_DELAY = 0.02  # so that starting the next spare does not slow the first answer
@@ -40,7 +37,7 @@ class Supervisor:
     """`configure` reads the target and the settings afresh."""
 
     def __init__(
-        self, configure: Callable[[], Prepare], command: Sequence[str], scratch: Sequence[str], reporter: Reporter
+        self, configure: Callable[[], Plan], command: Sequence[str], scratch: Sequence[str], reporter: Reporter
     ) -> None:
         self.plan = configure()
         self.status = DevStatus(str(self.plan.target), self.plan.settings.max_body)
@@ -49,9 +46,9 @@ class Supervisor:
         self._configure = configure
         self._reporter = reporter
         self._root = self.plan.target.project.root
-        self._pool = Pool(command, scratch, self._on_report, self._on_exit)
-        self._relevance = Relevance(self._root, self.plan.settings.watch)
-        self._spare = Spare(self._pool)
+        self._pool = WorkerPool(command, scratch, self._on_report, self._on_exit)
+        self._rule = ReloadRule(self._root, self.plan.settings.watch)
+        self._spare = SpareWorker(self._pool)
         self._loader: WorkerProcess | None = None  # the newest to be given the project's code
         self._loading: asyncio.Task[None] | None = None
         self._pending: dict[str, Change] = {}
@@ -61,17 +58,17 @@ class Supervisor:
         await self._pool.open()
         self._spare.start(self.plan)
         settings = self.plan.settings
-        # Above all not the store: reading it here would drop this process's locks on it.
+        # The store changes with every task, and is no reason to reload.
         ignore = [*settings.ignore, STATE_FOLDER, *(glob.escape(settings.store) + end for end in ("", "-*"))]
         packages = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
-        self._files = Files(self._root, settings.watch, ignore, packages)
+        self._files = FileIndex(self._root, settings.watch, ignore, packages)
         if self._files.is_truncated:
             size = f"{MAX_FILES:,} files or {MAX_FOLDERS:,} folders"
             self._reporter.notice(
                 f"The project has over {size}. Beyond those, only files that the agent opens are watched."
             )
-        self._watcher = Watcher(self._files, self._on_changes, self._reporter.notice)
-        for path in self._relevance.read:
+        self._watcher = FileWatcher(self._files, self._on_changes, self._reporter.notice)
+        for path in self._rule.read:
             self._watcher.follow(path)
         self._watching = asyncio.create_task(self._watcher.run(settings.poll))
         self._reload()
@@ -81,7 +78,7 @@ class Supervisor:
         for job in (self._watching, self._loading):
             if job:
                 job.cancel()
-        self.status.phase, self.status.problem = "broken", Problem("agentctl dev is stopping.")
+        self.status.phase, self.status.problem = "broken", LoadProblem("agentctl dev is stopping.")
         self.status.announce()
         await self._pool.close("agentctl dev was stopped")
 
@@ -92,13 +89,13 @@ class Supervisor:
             await self.status.next_change()
 
     def _look_for_saves(self) -> None:
-        self._watcher.look_at([*islice(self._relevance.read, _CHECKED_PER_REQUEST), *self._files.package_folders])
+        self._watcher.look_at([*self._files.among(list(self._rule.read)), *self._files.package_folders])
 
     # Loading
 
     def _on_changes(self, changes: list[Change]) -> None:
         packages = self._files.package_folders
-        if relevant := {c.path: c for c in changes if c.path in packages or self._relevance.matters(c)}:
+        if relevant := {c.path: c for c in changes if c.path in packages or self._rule.matters(c)}:
             self._pending |= relevant
             if any(path in packages or Path(path).name in CONFIGURATION for path in relevant):
                 self._spare.discard()  # it started under the old packages or settings
@@ -120,10 +117,10 @@ class Supervisor:
             await asyncio.sleep(_INSTALL_SECONDS)
         elif any(change.is_blank for change in self._pending.values()):
             await asyncio.sleep(_SAVE_SECONDS)
-        minder = asyncio.create_task(self._mind_slow_load())
+        watchdog = asyncio.create_task(self._report_slow_load())
         worker = None
         try:
-            outcome: Outcome = "stale"
+            outcome: LoadOutcome = "stale"
             while outcome == "stale":
                 if not self._spare.worker:
                     self.plan = self._configure()
@@ -133,12 +130,14 @@ class Supervisor:
                 if outcome == "stale":
                     self._spare.discard()
                     self._spare.preload(Imports())
-            if isinstance(outcome, Broken):
+            if isinstance(outcome, LoadFailed):
                 await asyncio.sleep(_SAVE_SECONDS)
             self._look_for_saves()
             await asyncio.sleep(0)  # where this load is cancelled, if the files changed under it
         except AgentctlError as error:
-            outcome = Broken(Problem(error.cause, error.fix))
+            outcome = LoadFailed(LoadProblem(error.cause, error.fix))
+        except Exception as error:  # Requests wait for this load, so it must end in an outcome.
+            outcome = LoadFailed(LoadProblem(f"Reloading failed: {faults.summary(error)}", "Save a file to try again."))
         except asyncio.CancelledError:
             if worker and worker.port:
                 worker.stop("The agent was reloaded")
@@ -146,28 +145,28 @@ class Supervisor:
                 worker.kill()
             raise
         finally:
-            minder.cancel()
+            watchdog.cancel()
         self.status.seconds = time.monotonic() - started
         self._publish(outcome, worker)
 
-    def _publish(self, outcome: Ready | Broken, worker: WorkerProcess | None) -> None:
+    def _publish(self, outcome: Ready | LoadFailed, worker: WorkerProcess | None) -> None:
         status = self.status
         status.target, status.max_body = str(self.plan.target), self.plan.settings.max_body
         packages = self._files.package_folders
         status.changed_files = ["packages" if p in packages else os.path.relpath(p, self._root) for p in self._pending]
         self._pending = {}
         if isinstance(outcome, Ready) and worker and worker.exited.done():
-            outcome = Broken(worker.crash())
+            outcome = LoadFailed(worker.crash())
         if isinstance(outcome, Ready):
             self.current = worker
             status.phase, status.problem, status.card = "ready", None, outcome.card
             status.loads += 1
-            self._settle()
+            self._announce_outcome()
             self.retire_old_workers()
         elif outcome.is_usage and not status.loads and not status.changed_files:
             settle(self.ending, UsageError(outcome.problem.cause, outcome.problem.fix))
         else:
-            self._break(outcome.problem)
+            self._mark_broken(outcome.problem)
         if worker:
             asyncio.get_running_loop().call_later(_SPARE_DELAY, self._prepare_next)
 
@@ -175,16 +174,16 @@ class Supervisor:
         if self.status.phase != "loading" and not self._is_closing:
             self._spare.start(self.plan)
 
-    def _break(self, problem: Problem) -> None:
+    def _mark_broken(self, problem: LoadProblem) -> None:
         self.status.phase, self.status.problem = "broken", problem
-        self._settle()
+        self._announce_outcome()
 
-    def _settle(self) -> None:
+    def _announce_outcome(self) -> None:
         self.status.announce()
         self._update_busy()
         self._reporter.settled(self.status)
 
-    async def _mind_slow_load(self) -> None:
+    async def _report_slow_load(self) -> None:
         """A slow import and one that hangs look alike, so requests wait only so long. The load itself goes on."""
         limit = self.plan.settings.load_timeout
         await asyncio.sleep(min(_SLOW_SECONDS, limit))
@@ -193,18 +192,18 @@ class Supervisor:
             await asyncio.sleep(limit - _SLOW_SECONDS)
         cause = f"{self.plan.target} has not finished loading after {limit:g} seconds."
         fix = "Move slow work out of the import, or raise AGENTCTL_LOAD_TIMEOUT."
-        self._break(Problem(cause, fix, await self._where()))
+        self._mark_broken(LoadProblem(cause, fix, await self._where()))
 
     async def _where(self) -> str:
         return await self._loader.stack() if self._loader and not self._loader.outcome.done() else ""
 
     # Workers
 
-    def _on_report(self, worker: WorkerProcess, report: Report) -> None:
-        if isinstance(report, Used):
-            self._relevance.note(report)
+    def _on_report(self, worker: WorkerProcess, report: WorkerReport) -> None:
+        if isinstance(report, FileUsed):
+            self._rule.note(report)
             if not report.is_write:
-                self._watcher.follow(report.path)
+                self._watcher.follow(report.path, is_at_import=not worker.outcome.done())
         elif isinstance(report, Imports) and worker is self._loader:
             self._spare.preload(report)
         elif report == "active":
@@ -216,7 +215,7 @@ class Supervisor:
 
     def _update_busy(self) -> None:
         is_running = any(worker.workload.running for worker in self._pool.workers.values())
-        self._relevance.set_busy(is_running or self.status.phase == "loading")
+        self._rule.set_busy(is_running or self.status.phase == "loading")
 
     def _on_exit(self, worker: WorkerProcess) -> None:
         self._update_busy()
@@ -229,9 +228,22 @@ class Supervisor:
             self._reporter.notice(f"{worker.crash().cause} Its tasks have failed, and it is being started again.")
             self._reload()
         elif self.status.phase == "ready":
-            self._break(worker.crash())
+            self._mark_broken(worker.crash())
+
+    @property
+    def old_workers(self) -> list[WorkerProcess]:
+        """The workers that still run older code."""
+        staying = self.current, self._loader
+        return [each for each in self._pool.workers.values() if each.port and not (each in staying or each.is_stopping)]
 
     def retire_old_workers(self) -> None:
-        staying = self.current, self._loader
-        old = [w for w in self._pool.workers.values() if w.port and w not in staying and not w.is_stopping]
-        retire(old, self._reporter.notice)
+        """Tell each old worker to exit when its last task has ended."""
+        for worker in self.old_workers:
+            if not (worker.requests or worker.is_retiring):
+                worker.is_retiring = True
+                worker.send("retire")
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a new task may start. No old task is dropped to make room for one."""
+        return sum(any(worker.workload) for worker in self.old_workers) < MAX_OLD_WORKERS

@@ -13,19 +13,18 @@ from typing import Any
 
 from agentctl import faults
 from agentctl.dev import relay
-from agentctl.dev.audit import Auditor
-from agentctl.dev.link import Broken, Imports, Link, Prepare, Ready, Stack, Stop, Workload
-from agentctl.dev.preload import Preloader
-from agentctl.dev.status import Problem
+from agentctl.dev.link import Imports, LoadFailed, Plan, Ready, StackTrace, Stop, SupervisorLink, Workload
+from agentctl.dev.tracking import FileAuditor, Preloader
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.event_loop import in_background, new_loop, run_loop
 from agentctl.http.app import AgentApp
 from agentctl.http.guards import require_auth_if_exposed
 from agentctl.loader import load_server
+from agentctl.playground.status import LoadProblem
 from agentctl.protocol.addresses import local_url
 from agentctl.protocol.card import agent_card
-from agentctl.protocol.lifecycle import State
 from agentctl.protocol.log import Entry, Received
+from agentctl.protocol.model import State
 from agentctl.runtime.observer import Observer
 from agentctl.store.store import Store
 
@@ -57,7 +56,7 @@ class WorkerObserver(Observer):
 class Worker:
     def __init__(self, observer: WorkerObserver) -> None:
         self._observer = observer
-        self._link = Link()
+        self._link = SupervisorLink()
         self._orders: SimpleQueue[Any] = SimpleQueue()
         self._module_count = 0
         observer.worker = self
@@ -67,37 +66,37 @@ class Worker:
         while (order := self._link.receive()) is not None:
             if order == "where":
                 frames = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
-                self._link.send(Stack("".join(faults.author_frames(frames).format()).rstrip()))
+                self._link.send(StackTrace("".join(faults.author_frames(frames).format()).rstrip()))
             else:
                 self._orders.put(order)
         os._exit(0)
 
     def run(self) -> None:
-        prepare: Prepare = self._orders.get()
+        plan: Plan = self._orders.get()
         store = None
         try:
-            prepare.target.project.export_dotenv()
-            store = Store(prepare.settings)
+            plan.target.project.export_dotenv()
+            store = Store(plan.settings)
             loop, listener = new_loop(), socket.create_server(("127.0.0.1", 0), backlog=1024)
             self._preloader = Preloader()
             while isinstance(order := self._orders.get(), Imports):
                 self._preloader.preload(order)
                 self._link.send("warm")
-            if order == "load" and (app := self._load(prepare, store)):
+            if order == "load" and (app := self._load(plan, store)):
                 run_loop(self._serve(app, listener), loop)
         except AgentctlError as error:
-            problem = Problem(error.cause, error.fix, getattr(error, "trace", ""))
-            self._link.send(Broken(problem, is_usage=isinstance(error, UsageError)))
+            problem = LoadProblem(error.cause, error.fix, getattr(error, "trace", ""))
+            self._link.send(LoadFailed(problem, is_usage=isinstance(error, UsageError)))
         finally:
             if store:
                 store.close()
             self._link.say_goodbye()
 
-    def _load(self, prepare: Prepare, store: Store) -> AgentApp | None:
-        auditor = Auditor(prepare.target.project.root, self._link.send)
+    def _load(self, plan: Plan, store: Store) -> AgentApp | None:
+        auditor = FileAuditor(self._link.send)
         auditor.on_variable = self._preloader.note_variable
         try:
-            server = load_server(prepare.target)
+            server = load_server(plan.target)
         except AgentctlError:
             if not self._preloader.is_stale():
                 self._report_imports()
@@ -106,12 +105,12 @@ class Worker:
         if self._preloader.is_stale():
             self._link.send("stale")
             return None
-        auth = server.authenticator(prepare.settings)
-        require_auth_if_exposed(prepare.settings, has_auth=auth is not None)
-        return AgentApp(server.definition, prepare.settings, auth, observer=self._observer, store=store, mode="dev")
+        auth = server.authenticator(plan.settings)
+        require_auth_if_exposed(plan.settings, has_auth=auth is not None)
+        return AgentApp(server.definition, plan.settings, auth, observer=self._observer, store=store, mode="dev")
 
     async def _serve(self, app: AgentApp, listener: socket.socket) -> None:
-        owner = await app.start()
+        manager = await app.start()
         answer = partial(relay.answer, app, self._link.secret, self._observer.sent)
         await asyncio.start_server(answer, sock=listener, backlog=1024)
         url = app.settings.public_url or local_url(app.settings.host, app.settings.port)
@@ -121,7 +120,7 @@ class Worker:
 
         order = await in_background(self._orders.get)
         if order == "retire":
-            stopped, idle = in_background(self._orders.get), asyncio.create_task(owner.until_idle())
+            stopped, idle = in_background(self._orders.get), asyncio.create_task(manager.until_idle())
             await asyncio.wait([stopped, idle], return_when=asyncio.FIRST_COMPLETED)
             order = stopped.result() if stopped.done() else Stop("The agent was reloaded")
         await app.drain(0, order.cause)

@@ -1,27 +1,36 @@
-"""The ASGI app of one agent."""
+"""The ASGI app of one agent: its routes, and its life from start to stop."""
 
 import asyncio
+import threading
+import time
+import zlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from functools import cached_property
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack, asynccontextmanager
+from email.utils import formatdate
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentctl.authoring.agent import Agent
-from agentctl.errors import AgentctlError
+from agentctl.errors import AgentctlError, StoreError
+from agentctl.event_loop import new_loop
 from agentctl.http.authenticator import Authenticator
-from agentctl.http.card import CARD_PATHS, CardPage
-from agentctl.http.endpoint import Endpoint, Mode
-from agentctl.http.guards import Guard, headers_of, with_cors
-from agentctl.http.responder import ClientLeft, refuse
-from agentctl.protocol.jsonrpc import Code, RpcError
+from agentctl.http.guards import Guard, HttpRefusal, headers_of, with_cors
+from agentctl.http.jsonrpc import JsonRpcEndpoint, Mode
+from agentctl.http.logs import production_observer
+from agentctl.http.responder import refuse
+from agentctl.protocol.card import CARD_PATH, OLD_CARD_PATH, agent_card
+from agentctl.protocol.errors import Code
 from agentctl.protocol.stamps import Stamps
-from agentctl.runtime.logs import production_observer
+from agentctl.protocol.wire.jsonrpc import dump
+from agentctl.runtime.hooks import Hooks
+from agentctl.runtime.manager import TaskManager
 from agentctl.runtime.observer import Observer, logger
-from agentctl.runtime.owner import Owner
-from agentctl.runtime.service import Service
+from agentctl.runtime.operations import Operations
 from agentctl.settings import Settings
 from agentctl.store.store import Store
 
@@ -29,14 +38,29 @@ if TYPE_CHECKING:
     from agentctl.http.push import Push
 
 _CARD_MAX_AGE = 300
-_TURNS_THROUGH_MIDDLEWARE = 16  # each of a host's middlewares may pass a frame on through a task of its own
+_PROBES = "/healthz", "/readyz"
+_WRITE_PROBE_SECONDS = 0.5  # Anyone may ask for readiness, so the store is not written more often than this for it.
+
+
+class _Running(NamedTuple):
+    manager: TaskManager
+    hooks: Hooks
+    push: "Push | None"
+    endpoint: JsonRpcEndpoint
+
+
+class _Asgi:
+    """Starlette takes a function or a method for a request handler, and any other callable for an ASGI app."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
 
 
 class AgentApp:
-    """Starts with its lifespan or, since a mounted app gets none, with its first request.
-
-    `store` is one that is open already.
-    """
+    """Starts with its lifespan or, since a mounted app gets none, with its first request. `store` is already open."""
 
     def __init__(
         self,
@@ -51,95 +75,177 @@ class AgentApp:
         self.agent = agent
         self.settings = settings
         self.auth = auth
-        self._service: Service | None = None
         self._store = store
         self._observer = observer or production_observer()
         self._mode = mode
-        self._card = CardPage(agent.profile, auth.scheme if auth else None, 0 if mode == "dev" else _CARD_MAX_AGE)
         self._guard = Guard(settings)
         self._prefix = urlsplit(settings.public_url or "").path.rstrip("/")
-        self._push: Push | None = None
-        self._starting: asyncio.Task[Endpoint] | None = None
-        self._app = with_cors(self._dispatch, settings)
+        self._card_headers = {
+            "cache-control": f"max-age={0 if mode == 'dev' else _CARD_MAX_AGE}",
+            "last-modified": formatdate(usegmt=True),
+        }
+        self._starting: asyncio.Task[_Running] | None = None
+        self._own_loop: asyncio.AbstractEventLoop | None = None
+        self._is_in_lifespan = False
+        self._writable_until = 0.0
+        routes = [
+            Route("/", _Asgi(self._json_rpc), methods=["POST"]),
+            Route("/", _usage_hint),
+            Route(CARD_PATH, self._card),
+            Route(OLD_CARD_PATH, self._card),
+            Route("/healthz", _health),
+            Route("/readyz", self._readiness),
+        ]
+        self._router = Router(routes, redirect_slashes=False, lifespan=self.lifespan)
+        self._app = with_cors(self._guarded, settings)
 
-    @cached_property
-    def _router(self) -> ASGIApp:
-        """For all that is not A2A. Importing it would be a tenth of a start, so that waits until it is needed."""
-        from starlette.routing import Router
+    # Starting and stopping
 
-        from agentctl.http.probes import probe_routes
+    async def start(self) -> TaskManager:
+        return (await self._running()).manager
 
-        return Router(probe_routes(self.start), redirect_slashes=False, lifespan=self.lifespan)
-
-    async def start(self) -> Owner:
-        return (await self._endpoint()).owner
-
-    async def _endpoint(self) -> Endpoint:
+    async def _running(self) -> _Running:
         loop, starting = asyncio.get_running_loop(), self._starting
-        # A test client may bring a new loop for each request.
+        # A test may bring a new loop. The hooks of the one before it ended when that loop did.
         if not starting or starting.get_loop() is not loop or (starting.done() and starting.exception()):
             starting = self._starting = loop.create_task(self._start())
         return starting.result() if starting.done() else await asyncio.shield(starting)
 
-    async def _start(self) -> Endpoint:
+    async def _start(self) -> _Running:
         self._store = self._store or await asyncio.to_thread(Store, self.settings)
-        service = Service(self.agent, self._store, self.settings, Stamps(), self._observer)
-        if self._mode == "mounted":
-            service.owner.turns_to_send = _TURNS_THROUGH_MIDDLEWARE
+        hooks = await Hooks(self.agent).__aenter__()
+        manager, push = TaskManager(self.agent, self._store, self.settings, Stamps(), self._observer), None
         if self.agent.profile.push_notifications:
             from agentctl.http.push import Push
 
-            self._push = Push(service.owner, allows_private=self._mode == "dev" or self.settings.allow_private_webhooks)
-            service.chores.append(self._push.adopt_orphans)
-        await service.start()
-        self._service = service
-        return Endpoint(service.owner, self.auth, self._push, self._mode)
+            push = Push(manager, allows_private=self._mode == "dev" or self.settings.allow_private_webhooks)
+            manager.chores.append(push.adopt_orphans)
+        manager.start()
+        return _Running(manager, hooks, push, JsonRpcEndpoint(Operations(manager, push), self.auth, self._mode))
 
     async def drain(self, seconds: float, cause: str = "The server stopped") -> None:
         """End this process's tasks, and so their streams. Reads are answered until `close`."""
-        if self._service and not self._service.owner.is_draining:
-            await self._service.stop(seconds, cause)
-            if self._push:
-                await self._push.stop()
+        starting = self._starting
+        if not (starting and starting.done()) or starting.cancelled() or starting.exception():
+            return
+        manager, hooks, push, _ = starting.result()
+        if not manager.is_draining:
+            async with AsyncExitStack() as stack:
+                stack.push_async_exit(hooks)
+                await manager.stop(seconds, cause)
+            if push:
+                await push.stop()
 
     async def close(self) -> None:
         await self.drain(self.settings.drain_timeout)
-        store, self._store, self._service, self._starting = self._store, None, None, None
+        store, self._store, self._starting = self._store, None, None
         if store:
             await asyncio.to_thread(store.close)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """Also for a host app, which gives a mounted app none: `FastAPI(lifespan=server.app.lifespan)`."""
+        """Start and stop the agent. A host gives a mounted app none, so pass this one: `FastAPI(lifespan=...)`."""
+        if loop := self._own_loop:
+            self._own_loop = None
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.close(), loop))
+            loop.call_soon_threadsafe(loop.stop)
+        self._is_in_lifespan = True
         try:
             await self.start()
             yield
         finally:
+            self._is_in_lifespan = False
             await self.close()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
+    # Requests
 
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._router(scope, receive, send)
-        headers = headers_of(scope)
-        if self._prefix and not scope.get("root_path") and f"{scope['path']}/".startswith(f"{self._prefix}/"):
-            scope = {**scope, "root_path": self._prefix}  # a proxy that does not strip the public URL's path
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._is_in_lifespan and _has_loop_for_one_request(scope):
+            await self._call_on_own_loop(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+    async def _call_on_own_loop(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle a request on a loop that outlives it, so that hooks run once and waiting tasks stay alive."""
+        if self._own_loop is None:
+            self._own_loop = new_loop()
+            threading.Thread(target=self._own_loop.run_forever, name="agentctl-app", daemon=True).start()
+        callers_loop = asyncio.get_running_loop()
+
+        async def receive_here() -> Message:
+            return await receive()
+
+        async def send_here(message: Message) -> None:
+            await send(message)
+
+        async def handle() -> None:
+            await self._app(
+                scope,
+                lambda: asyncio.wrap_future(asyncio.run_coroutine_threadsafe(receive_here(), callers_loop)),
+                lambda message: asyncio.wrap_future(asyncio.run_coroutine_threadsafe(send_here(message), callers_loop)),
+            )
+
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(handle(), self._own_loop))
+
+    async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            if self._prefix and not scope.get("root_path") and f"{scope['path']}/".startswith(f"{self._prefix}/"):
+                scope = {**scope, "root_path": self._prefix}  # The proxy has kept the public URL's path.
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            if not path:
+                scope = {**scope, "path": f"{scope['path']}/"}
+            try:
+                if path not in _PROBES:  # Probes name whatever host they like, and learn nothing.
+                    self._guard.check(scope, headers_of(scope))
+            except HttpRefusal as refusal:
+                self._observer.refused(refusal)
+                return await refuse(scope, receive, send, refusal)
+        await self._router(scope, receive, send)
+
+    async def _json_rpc(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if path not in ("/healthz", "/readyz"):  # probes name whatever host they like, and learn nothing
-                self._guard.check(scope, headers)
-            if path in CARD_PATHS:
-                return await self._card.answer(scope["method"], self._guard.url(scope, headers), headers, send)
-            if scope["method"] != "POST" or path not in ("/", ""):
-                return await self._router(scope, receive, send)
-            endpoint = await self._endpoint()
-        except RpcError as error:
-            return await refuse(scope, headers, receive, send, error)
+            endpoint = (await self._running()).endpoint
         except AgentctlError as error:
             logger.error("The agent cannot start: %s", error)
-            failure = RpcError(Code.INTERNAL_ERROR, "The agent cannot start. Its log says why.", http_status=503)
-            return await refuse(scope, headers, receive, send, failure)
-        with suppress(ClientLeft):
-            await endpoint(scope, headers, receive, send)
+            failure = HttpRefusal(503, "The agent cannot start. Its log says why.", Code.INTERNAL_ERROR)
+            return await refuse(scope, receive, send, failure)
+        await endpoint(scope, receive, send)
+
+    async def _card(self, request: Request) -> Response:
+        url = self._guard.url(request.scope, headers_of(request.scope))
+        body = dump(agent_card(self.agent.profile, url, self.auth.scheme if self.auth else None))
+        headers = {"etag": f'"{zlib.crc32(body):08x}-{len(body)}"', **self._card_headers}
+        if headers["etag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        return Response(body, headers=headers, media_type="application/json")
+
+    async def _readiness(self, request: Request) -> Response:
+        try:
+            manager, hooks, *_ = await self._running()
+            if manager.is_draining or hooks.have_ended:
+                return JSONResponse({"status": "draining" if manager.is_draining else "lifespan failed"}, 503)
+            if time.monotonic() < self._writable_until:
+                await manager.store.row("")
+            else:
+                await manager.store.write_probe()
+                self._writable_until = time.monotonic() + _WRITE_PROBE_SECONDS
+        except AgentctlError as error:
+            status = "store unavailable" if isinstance(error, StoreError) else "cannot start"
+            return JSONResponse({"status": status}, 503)
+        return JSONResponse({"status": "ready"})
+
+
+async def _health(request: Request) -> Response:
+    return JSONResponse({"status": "alive"})
+
+
+async def _usage_hint(request: Request) -> Response:
+    hint = f"This is an A2A agent. POST JSON-RPC here, or read {CARD_PATH}.\n"
+    return Response(hint, 405, {"allow": "POST"}, "text/plain")
+
+
+def _has_loop_for_one_request(scope: Scope) -> bool:
+    """Return whether this is Starlette's TestClient outside a `with`, which closes its loop after each request."""
+    is_test_client = "http.response.debug" in (scope.get("extensions") or ())
+    # Within a `with`, the client keeps a second call open on its loop: the host's lifespan.
+    return is_test_client and sum("BlockingPortal" in task.get_name() for task in asyncio.all_tasks()) < 2

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Scope
 from agentctl.errors import UsageError
 from agentctl.protocol import addresses
 from agentctl.protocol.addresses import authority, browser_origin
-from agentctl.protocol.jsonrpc import Code, RpcError
+from agentctl.protocol.errors import Code, ProtocolError
 from agentctl.settings import Settings
 
 Headers = dict[bytes, bytes]
@@ -18,6 +18,16 @@ _HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::(\d{1,5}))?")
 _PROXY_HEADERS = frozenset(
     b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip cf-connecting-ip".split()
 )
+
+
+class HttpRefusal(ProtocolError):
+    """A request is refused with an HTTP status, before its operation is known. Only the log gets `reason`."""
+
+    def __init__(self, status: int, message: str, code: Code = Code.INVALID_REQUEST) -> None:
+        super().__init__(code, message)
+        self.status = status
+        self.headers: Headers = {}
+        self.reason = message
 
 
 def headers_of(scope: Scope) -> Headers:
@@ -54,6 +64,11 @@ def is_direct_local(scope: Scope, headers: Headers) -> bool:
     return _on_loopback(scope.get("client")) and addressed_locally and not is_proxied
 
 
+def client_address(scope: Scope, headers: Headers) -> str | None:
+    """Return where a request came from, or None if it is direct and local."""
+    return None if is_direct_local(scope, headers) else (scope.get("client") or ("unknown",))[0]
+
+
 def require_auth_if_exposed(settings: Settings, has_auth: bool) -> None:
     if has_auth or settings.no_auth or (is_loopback(settings.host) and not settings.public_url):
         return
@@ -84,12 +99,12 @@ class Guard:
         is_ours = is_loopback(name) or name.strip("[]") == self._public_host
         if _on_loopback(scope.get("server")) and not is_ours and name not in ("0.0.0.0", "[::]"):
             fix = "To serve it through a tunnel or proxy, set --public-url."
-            raise _refusal(f"This agent does not answer to the host {name[:80]!r}. {fix}")
+            raise HttpRefusal(403, f"This agent does not answer to the host {name[:80]!r}. {fix}")
         if (origin := headers.get(b"origin")) is not None:
             page = origin.decode("latin-1").lower()
             is_same = page.partition("://")[2] == host.decode("latin-1").lower() and (is_ours or _is_address(name))
             if not (is_same or page in self._origins or "*" in self._origins):
-                raise _refusal(f"Pages from {page[:80]!r} may not call this agent. To allow them, set --cors.")
+                raise HttpRefusal(403, f"Pages from {page[:80]!r} may not call this agent. To allow them, set --cors.")
 
     def url(self, scope: Scope, headers: Headers) -> str:
         """The agent's address for its card: the public one, or else the one that this client used."""
@@ -105,7 +120,3 @@ class Guard:
 def _is_address(name: str) -> bool:
     """An address, unlike a name, cannot be pointed somewhere else."""
     return bool(re.fullmatch(r"\d+\.\d+\.\d+\.\d+|\[.+\]", name))
-
-
-def _refusal(message: str) -> RpcError:
-    return RpcError(Code.INVALID_REQUEST, message, http_status=403)

@@ -1,28 +1,38 @@
-"""Push notifications: the webhooks that clients have set, and which process delivers to each."""
+"""Push notifications: which process delivers to each webhook, and the delivery itself."""
 
 import asyncio
+import ssl
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 
 import httpx
 from msgspec.structs import replace
 
-from agentctl.http.courier import Courier
+from agentctl.errors import StoreError
 from agentctl.http.webhook_rules import RefusedWebhookError, parse_webhook, resolve
 from agentctl.protocol import calls
-from agentctl.protocol.codec import Codec
-from agentctl.protocol.jsonrpc import Code, RpcError
-from agentctl.runtime.owner import Owner
-from agentctl.store import webhooks
-from agentctl.store.records import Subscription, TaskRow
+from agentctl.protocol.errors import Code, ProtocolError
+from agentctl.protocol.log import Entry
+from agentctl.protocol.model import Event, StatusUpdate, Token, Version, closes_stream
+from agentctl.protocol.wire.jsonrpc import dump
+from agentctl.protocol.wire.versions import CODECS
+from agentctl.runtime.manager import TaskManager
+from agentctl.runtime.observer import logger
+from agentctl.store.records import TaskRow, TaskWebhook
+from agentctl.transcript.stream import EventStream
+from agentctl.transcript.task import task_of
 
 MAX_PER_TASK = 10
-_FLUSH_SECONDS = 2  # for the last notifications of a server that is stopping
+RETRY_DELAYS = (0.25, 1, 4, 16)
+_ATTEMPT_SECONDS = 10
+_FLUSH_SECONDS = 2  # A server that is stopping gives its last notifications this long.
 
 
 class Push:
-    def __init__(self, owner: Owner, allows_private: bool) -> None:
-        self._owner = owner
-        self._store = owner.store
+    def __init__(self, manager: TaskManager, allows_private: bool) -> None:
+        self._manager = manager
+        self._store = manager.store
         self._allows_private = allows_private
         self._deliveries: dict[tuple[str, str | None], asyncio.Task[None]] = {}
         self._tls = httpx.create_ssl_context()
@@ -31,47 +41,31 @@ class Push:
         try:
             url = parse_webhook(webhook)
             if not self._allows_private:
-                with suppress(OSError, UnicodeError):  # it may resolve later, and each delivery checks again
+                with suppress(OSError, UnicodeError):  # It may resolve later, and each delivery checks again.
                     await resolve(url, allows_private=False)
         except RefusedWebhookError as error:
-            raise RpcError(Code.INVALID_PARAMS, f"This webhook is refused: {error}.") from None
+            raise ProtocolError(Code.INVALID_PARAMS, f"This webhook is refused: {error}.") from None
 
-    async def register(self, task_id: str, webhook: calls.Webhook, codec: Codec, position: int | None) -> calls.Webhook:
+    async def register(
+        self, task_id: str, webhook: calls.Webhook, version: Version, position: int | None
+    ) -> calls.Webhook:
         """Deliver the log from `position` on. A task that has ended has no position, and nothing to deliver."""
-        subscription = Subscription(task_id, replace(webhook, id=webhook.id or task_id), codec.version)
-        others = {other.webhook.id for other in await self._store.read(webhooks.of_task, task_id)}
-        if len(others - {subscription.webhook.id}) >= MAX_PER_TASK:
-            raise RpcError(Code.INVALID_PARAMS, f"A task can have at most {MAX_PER_TASK} webhooks.")
-        await self._store.write(
-            webhooks.save, subscription, None if position is None else self._store.owner, position or 0
-        )
+        hook = TaskWebhook(task_id, replace(webhook, id=webhook.id or task_id), version)
+        others = {other.webhook.id for other in await self._store.webhooks(task_id)} - {hook.webhook.id}
+        if len(others) >= MAX_PER_TASK:
+            raise ProtocolError(Code.INVALID_PARAMS, f"A task can have at most {MAX_PER_TASK} webhooks.")
+        await self._store.save_webhook(hook, None if position is None else self._store.process_id, position or 0)
         if position is not None:
-            self._dispatch(subscription, position)
-        return subscription.webhook
-
-    async def answer(self, call: calls.WebhookCall, row: TaskRow, codec: Codec) -> object:
-        if isinstance(call, calls.SetWebhook):
-            await self.check(call.webhook)
-            position = None if row.owner is None else row.length
-            return codec.webhook(row.id, await self.register(row.id, call.webhook, codec, position))
-        if isinstance(call, calls.DeleteWebhook):
-            await self._store.write(webhooks.delete, row.id, call.webhook_id)
-            return None if codec.version == "0.3" else {}
-        known = [subscription.webhook for subscription in await self._store.read(webhooks.of_task, row.id)]
-        if isinstance(call, calls.ListWebhooks):
-            return codec.webhooks(row.id, known)
-        for webhook in known:
-            if call.webhook_id in (None, webhook.id):
-                return codec.webhook(row.id, webhook)
-        raise RpcError(Code.TASK_NOT_FOUND, f"Task {row.id} has no such push notification config.")
+            self._start_sender(hook, position)
+        return hook.webhook
 
     async def adopt_orphans(self) -> None:
         """Take over the webhooks of processes that are gone, from where they had got to."""
-        for previous in await self._store.read(webhooks.owners):
+        for previous in await self._store.webhook_owners():
             if not await self._store.is_alive(previous):
-                for subscription, position in await self._store.read(webhooks.owned_by, previous):
-                    if await self._store.write(webhooks.advance, subscription, previous, position, self._store.owner):
-                        self._dispatch(subscription, position)
+                for hook, position in await self._store.webhooks_owned_by(previous):
+                    if await self._store.advance_webhook(hook, previous, position, self._store.process_id):
+                        self._start_sender(hook, position)
 
     async def stop(self) -> None:
         if self._deliveries:
@@ -79,10 +73,124 @@ class Push:
             for job in unfinished:
                 job.cancel()
 
-    def _dispatch(self, subscription: Subscription, position: int) -> None:
-        key = subscription.task_id, subscription.webhook.id
+    def _start_sender(self, hook: TaskWebhook, position: int) -> None:
+        key = hook.task_id, hook.webhook.id
         if replaced := self._deliveries.get(key):
             replaced.cancel()
-        courier = Courier(self._owner, subscription, self._tls, self._allows_private)
-        job = self._deliveries[key] = asyncio.create_task(courier.follow(position))
+        sender = WebhookSender(self._manager, hook, position, self._tls, self._allows_private)
+        job = self._deliveries[key] = asyncio.create_task(sender.run())
         job.add_done_callback(lambda _: self._deliveries.get(key) is job and self._deliveries.pop(key))
+
+
+class _Withdrawn(Exception):
+    """The webhook was deleted, or another process delivers to it now."""
+
+
+class WebhookSender:
+    """Follows a task's log at its own pace, so it never slows the task."""
+
+    def __init__(
+        self, manager: TaskManager, hook: TaskWebhook, position: int, tls: ssl.SSLContext, allows_private: bool
+    ) -> None:
+        self._manager = manager
+        self._store = manager.store
+        self._hook = hook
+        self._position = position
+        self._allows_private = allows_private
+        # Each has its own client: connections are pooled by address, and one proved for one name must serve no other.
+        self._client = httpx.AsyncClient(verify=tls, trust_env=False, timeout=_ATTEMPT_SECONDS)
+
+    async def run(self) -> None:
+        async with self._client:
+            while True:
+                try:
+                    return await self._follow()
+                except StoreError:
+                    await asyncio.sleep(1)
+                except (_Withdrawn, ProtocolError):  # The latter says that the server is stopping.
+                    return
+                except Exception:
+                    logger.exception("Push notifications failed.", extra={"task_id": self._hook.task_id})
+                    await asyncio.sleep(RETRY_DELAYS[-1])
+
+    async def _follow(self) -> None:
+        row = await self._store.row(self._hook.task_id)
+        if row is None:
+            raise _Withdrawn
+        stream = EventStream(row.id, row.context_id, await self._store.entries(row._replace(length=self._position)))
+        while entries := await self._manager.next_entries(row.id, self._position):
+            for length, entry in _with_tokens_joined(entries):
+                for event in stream.events([entry]):
+                    if body := await self._payload(event, row._replace(length=self._position + length)):
+                        await self._deliver(body)
+                self._position += length
+        await self._record_progress(new_owner=None)
+
+    async def _payload(self, event: Event, row: TaskRow) -> bytes | None:
+        """Return what to post. 1.0 sends each event. 0.3 sends the whole Task, so only when a turn opens or closes."""
+        codec = CODECS[self._hook.version]
+        if codec.version == "1.0":
+            return dump(codec.result(event.as_update(row.id, row.context_id) if isinstance(event, Token) else event))
+        opens = isinstance(event, StatusUpdate) and not (event.status.message or event.metadata)
+        entries = await self._store.entries(row) if opens or closes_stream(event) else None
+        return dump(codec.task(task_of(row.id, row.context_id, entries))) if entries else None
+
+    async def _deliver(self, body: bytes) -> None:
+        """Post a notification. After the last retry it is dropped, so that the later ones get through."""
+        for delay in (*RETRY_DELAYS, None):
+            await self._record_progress(new_owner=self._store.process_id)
+            try:
+                async with asyncio.timeout(_ATTEMPT_SECONDS):
+                    status = await self._post(body)
+                if 200 <= status < 300:
+                    return
+                problem, is_final = f"HTTP {status}", status < 500 and status not in (408, 425, 429)
+            except RefusedWebhookError as error:
+                problem, is_final = str(error), True
+            except (httpx.HTTPError, OSError, UnicodeError) as error:
+                problem, is_final = type(error).__name__, False
+            if is_final or delay is None:
+                break
+            await asyncio.sleep(delay)
+        logger.warning("A push notification was not delivered: %s.", problem, extra={"task_id": self._hook.task_id})
+
+    async def _post(self, body: bytes) -> int:
+        webhook = self._hook.webhook
+        url = parse_webhook(webhook)
+        media_type = "application/json" if self._hook.version == "0.3" else "application/a2a+json"
+        headers = {"Content-Type": media_type, "Host": url.netloc.decode()}
+        if webhook.token:
+            headers["X-A2A-Notification-Token"] = webhook.token
+        if webhook.scheme and webhook.credentials:
+            headers["Authorization"] = f"{webhook.scheme} {webhook.credentials}"
+
+        async def post_to(address: str) -> int:
+            name = {"sni_hostname": url.raw_host.decode()}
+            request = self._client.stream(
+                "POST", url.copy_with(host=address), content=body, headers=headers, extensions=name
+            )
+            async with request as response:
+                if response.headers.get("content-length", "").isdigit() and len(response.headers["content-length"]) < 5:
+                    async for _ in response.aiter_raw():  # A short answer is read, so that the connection can be kept.
+                        pass
+                return response.status_code
+
+        *others, last = await resolve(url, self._allows_private)
+        for address in others:
+            with suppress(httpx.ConnectError):
+                return await post_to(address)
+        return await post_to(last)
+
+    async def _record_progress(self, new_owner: str | None) -> None:
+        if not await self._store.advance_webhook(self._hook, self._store.process_id, self._position, new_owner):
+            raise _Withdrawn
+
+
+def _with_tokens_joined(entries: list[Entry]) -> Iterator[tuple[int, Entry]]:
+    """Give each entry, and how many it stands for. Tokens that have piled up go as one."""
+    for is_token, group in groupby(entries, key=lambda entry: isinstance(entry, Token)):
+        if is_token:
+            tokens = [entry for entry in group if isinstance(entry, Token)]
+            yield len(tokens), replace(tokens[0], text="".join([token.text for token in tokens]))
+        else:
+            yield from ((1, entry) for entry in group)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import httpx
 
 from agentctl.protocol.calls import Webhook
-from agentctl.protocol.codec import MAX_ID_LENGTH
+from agentctl.protocol.wire.codec import MAX_ID_LENGTH
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 

@@ -1,1 +1,1 @@
-"""A2A itself, with no I/O: the model, the lifecycle, both wire versions and the stream checks."""
+"""A2A itself, with no I/O: the model and its lifecycle, calls, cards, log entries and the wire."""

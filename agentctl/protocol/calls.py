@@ -1,7 +1,6 @@
 """What a client can ask for, in no particular wire version."""
 
-from agentctl.protocol.lifecycle import State
-from agentctl.protocol.model import JsonObject, Message, Record, Task
+from agentctl.protocol.model import JsonObject, Message, Record, State, Task
 
 
 class Webhook(Record):

@@ -1,12 +1,15 @@
-"""One agent card that clients of 0.3 and of 1.0 both accept: each ignores the other's fields."""
+"""Agent cards: writing one that clients of 0.3 and 1.0 both accept, and finding where any agent can be called."""
 
-from msgspec import to_builtins
+from typing import NamedTuple
 
-from agentctl.protocol.codec import present
+from msgspec import field, to_builtins
+
 from agentctl.protocol.model import JsonObject, Record
-from agentctl.protocol.shapes import Name, Shape
+from agentctl.protocol.wire.codec import present
+from agentctl.protocol.wire.shapes import Name, Shape, camel_case
 
 CARD_PATH = "/.well-known/agent-card.json"
+OLD_CARD_PATH = "/.well-known/agent.json"  # Clients older than 0.3 look here.
 _SCHEME_KEYS = {
     "apiKey": "apiKeySecurityScheme",
     "http": "httpAuthSecurityScheme",
@@ -16,6 +19,14 @@ _SCHEME_KEYS = {
 }
 
 
+class _Scopes(Shape):
+    names: list[str] = field(default_factory=list, name="list")
+
+
+class _Requirement(Shape):
+    schemes: dict[str, _Scopes] = field(default_factory=dict)
+
+
 class Skill(Shape, kw_only=True, omit_defaults=True):
     description: str = ""
     examples: list[str] | None = None
@@ -23,7 +34,19 @@ class Skill(Shape, kw_only=True, omit_defaults=True):
     input_modes: list[str] | None = None
     name: str = ""
     output_modes: list[str] | None = None
+    security: list[dict[str, list[str]]] | None = None  # This is 0.3's form of the next field.
+    security_requirements: list[_Requirement] | None = None
     tags: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.security:
+            self.security_requirements = [
+                _Requirement({name: _Scopes(scopes) for name, scopes in each.items()}) for each in self.security
+            ]
+        elif self.security_requirements:
+            self.security = [
+                {name: scopes.names for name, scopes in each.schemes.items()} for each in self.security_requirements
+            ]
 
 
 class Extension(Shape, kw_only=True, omit_defaults=True):
@@ -53,9 +76,16 @@ class Profile(Record):
     documentation_url: str | None = None
     icon_url: str | None = None
 
+    @property
+    def accepted_modes(self) -> list[str]:
+        """Every type of input that the card offers. A message names no skill, so those of all skills count."""
+        return list(dict.fromkeys([*self.input_modes, *(m for skill in self.skills for m in skill.input_modes or ())]))
+
 
 def agent_card(profile: Profile, url: str, scheme: JsonObject | None = None) -> JsonObject:
-    """`scheme` is an OpenAPI security scheme, such as {"type": "http", "scheme": "bearer"}."""
+    """Return the card's JSON. `scheme` is an OpenAPI security scheme, such as {"type": "http", "scheme": "bearer"}."""
+    # A server has one scheme, so that is what every name in a skill's security stands for.
+    names = ["default", *(name for skill in profile.skills for each in skill.security or () for name in each)]
     card = present(
         capabilities=present(
             extensions=profile.extensions or None, pushNotifications=profile.push_notifications, streaming=True
@@ -71,7 +101,7 @@ def agent_card(profile: Profile, url: str, scheme: JsonObject | None = None) -> 
         provider=profile.provider,
         security=scheme and [{"default": []}],
         securityRequirements=scheme and [{"schemes": {"default": {"list": []}}}],
-        securitySchemes=scheme and {"default": _in_both_versions(scheme)},
+        securitySchemes=scheme and dict.fromkeys(names, _in_both_versions(scheme)),
         skills=profile.skills,
         supportedInterfaces=[{"protocolBinding": "JSONRPC", "protocolVersion": v, "url": url} for v in ("1.0", "0.3")],
         url=url,
@@ -93,3 +123,33 @@ def first_example(card: JsonObject) -> str:
 def _in_both_versions(scheme: JsonObject) -> JsonObject:
     inner = {"location" if key == "in" else key: value for key, value in scheme.items() if key != "type"}
     return {**scheme, _SCHEME_KEYS[scheme["type"]]: inner}
+
+
+class Interface(NamedTuple):
+    url: str
+    binding: str
+    version: str  # as the card writes it
+    path: str  # of the URL in the card
+    tenant: str = ""
+
+
+def interfaces_in(card: JsonObject) -> list[Interface]:
+    """In the card's order of preference. Entries with no URL are left out."""
+    card = {camel_case(key): value for key, value in card.items()}
+    version = card.get("protocolVersion") or "0.3"
+    entries = [("url", {"url": card.get("url"), "transport": card.get("preferredTransport")})]
+    for key in ("supportedInterfaces", "additionalInterfaces"):
+        listed = enumerate(card[key] if isinstance(card.get(key), list) else ())
+        more = [(f"{key}[{index}].url", entry) for index, entry in listed if isinstance(entry, dict)]
+        entries = more + entries if key == "supportedInterfaces" else entries + more
+    return [
+        Interface(
+            str(entry["url"]),
+            str(entry.get("protocolBinding") or entry.get("transport") or "JSONRPC").upper(),
+            str(entry.get("protocolVersion") or ("1.0" if path.startswith("supported") else version)),
+            path,
+            str(entry.get("tenant") or ""),
+        )
+        for path, entry in entries
+        if isinstance(entry.get("url"), str)
+    ]

@@ -2,9 +2,17 @@
 
 from typing import Any, Literal
 
-from agentctl.protocol.codec import Version
-from agentctl.protocol.jsonrpc import RequestId
-from agentctl.protocol.model import ArtifactUpdate, JsonObject, Message, Record, StatusUpdate, Token
+from agentctl.protocol.model import (
+    AnswerMode,
+    ArtifactUpdate,
+    JsonObject,
+    Message,
+    Record,
+    RequestId,
+    StatusUpdate,
+    Token,
+    Version,
+)
 
 
 class Received(Record, tag="received"):
@@ -17,8 +25,13 @@ class Received(Record, tag="received"):
     history_length: int | None = None
     extensions: list[str] | None = None
     metadata: JsonObject | None = None
-    trusted: bool = False  # the sender is the developer, who may see why the agent failed
-    request: str | None = None  # the body as it came; only development tools record it
+    trusted: bool = False  # The sender is the developer, who may see why the agent failed.
+    request: str | None = None  # This is the body as it came. Only development tools record it.
+    claims: JsonObject | None = None  # These are the caller's. Only a task that may be replayed records them.
+    answer: AnswerMode = "status"  # This is how the turn's text goes out.
+
+    def __post_init__(self) -> None:
+        self.message.role = "user"  # Whatever role a client names, it cannot speak for the agent.
 
 
 class Effect(Record, tag="effect"):
@@ -29,5 +42,5 @@ class Effect(Record, tag="effect"):
     value: Any = None
 
 
-Unsent = Received | Effect  # the entries that make no frame
+Unsent = Received | Effect  # These entries make no frame.
 Entry = Unsent | Token | StatusUpdate | ArtifactUpdate

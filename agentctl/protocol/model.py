@@ -3,14 +3,38 @@
 The store saves these structs by field name, so a rename here changes the store's format.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from agentctl.protocol.lifecycle import CLOSING, State
+State = Literal[
+    "submitted", "working", "input-required", "auth-required", "completed", "canceled", "failed", "rejected", "unknown"
+]
+
+STATES: tuple[State, ...] = get_args(State)
+WAITING: frozenset[State] = frozenset({"input-required", "auth-required"})
+TERMINAL: frozenset[State] = frozenset({"completed", "canceled", "failed", "rejected"})
+CLOSING = WAITING | TERMINAL  # These states end a stream.
+
+_ONWARD: frozenset[State] = CLOSING | {"working"}
+
+# The store refuses any other move, and the stream checks report it.
+TRANSITIONS: dict[State, frozenset[State]] = {
+    "unknown": frozenset(STATES),
+    "submitted": _ONWARD | {"submitted"},
+    "working": _ONWARD,
+    **dict.fromkeys(WAITING, _ONWARD | {"submitted"}),
+    **dict.fromkeys(TERMINAL, frozenset()),
+}
+
 
 JsonObject = dict[str, Any]
 Role = Literal["user", "agent"]
+Version = Literal["0.3", "1.0"]
+RequestId = str | int | float | None
+AnswerMode = Literal["both", "status", "artifact"]  # Text goes out in status updates, in an artifact, or in both.
+
+PROGRESS_KEY = "agentctl.progress"  # In a message's metadata, this says that its text is no part of the answer.
 
 
 class Record(Struct, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -97,7 +121,8 @@ class StatusUpdate(Record, tag="status"):
     status: Status
     metadata: JsonObject | None = None
     origin: Origin | None = None
-    traceback: str | None = None  # like `origin`, for development tools only
+    traceback: str | None = None  # Like `origin`, this is only for development tools.
+    is_progress: bool = False  # The agent yielded this status itself, so its text tells of a step. No frame says so.
 
 
 class ArtifactUpdate(Record, tag="artifact"):
@@ -108,11 +133,16 @@ class ArtifactUpdate(Record, tag="artifact"):
     last_chunk: bool | None = None
     metadata: JsonObject | None = None
     origin: Origin | None = None
-    timestamp: int | None = None  # like `origin`, for development tools only
+    timestamp: int | None = None  # Like `origin`, this is only for development tools.
 
 
 Event = Token | StatusUpdate | ArtifactUpdate
-Result = Task | Message | StatusUpdate | ArtifactUpdate  # what one frame can hold
+Result = Task | Message | StatusUpdate | ArtifactUpdate  # One frame holds one of these.
+
+
+def answer_id(task_id: str) -> str:
+    """Return the id of the artifact in which the server gives the whole text of a task's last turn."""
+    return f"{task_id}-answer"
 
 
 def closes_stream(event: object) -> bool:
@@ -120,5 +150,5 @@ def closes_stream(event: object) -> bool:
 
 
 def text_of(parts: list[Part]) -> str:
-    """The text parts, a line apart, as the official SDKs join them."""
+    """Join the text parts with line breaks, as the official SDKs do."""
     return "\n".join([part.text for part in parts if part.kind == "text"])

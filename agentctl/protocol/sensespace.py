@@ -7,6 +7,8 @@ from agentctl.protocol.model import Artifact, JsonObject, Part
 
 PLACEHOLDER = re.compile(r"<artifact>([^<>]{1,512})</artifact>")
 PAYLOAD_FIELDS = {"tool": ("tool", "result"), "miniapp": ("id", "url"), "payment": ("intent_id",)}
+_OPENING = "<artifact>"
+_UNFINISHED = re.compile(rf"{_OPENING}[^<>]{{0,512}}(<[^<>]{{0,9}})?\Z|<[^<>]{{0,8}}\Z")
 
 
 class Card(NamedTuple):
@@ -20,6 +22,14 @@ class Card(NamedTuple):
 
 def placeholder(artifact_id: str) -> str:
     return f"<artifact>{artifact_id}</artifact>"
+
+
+def split_placeholders(text: str) -> tuple[list[str], str]:
+    """Split text that is still growing. Returns text and artifact ids by turns, and an end that may begin a tag."""
+    *pieces, rest = PLACEHOLDER.split(text)
+    found = _UNFINISHED.search(rest) if "<" in rest else None
+    held = found[0] if found and (found[0].startswith(_OPENING) or _OPENING.startswith(found[0])) else ""
+    return [*pieces, rest.removesuffix(held)], held
 
 
 def card_in(artifact: Artifact) -> Card | None:

@@ -1,8 +1,7 @@
-"""Talking to an agent in this process, through the server's own runtime and encoder, with no port or store file."""
+"""Talking to an agent in this process, through the server's own operations and encoder, with no port or store file."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from itertools import count
-from types import TracebackType
 from typing import Self
 
 import msgspec
@@ -10,23 +9,20 @@ import msgspec
 from agentctl.authoring.agent import Agent
 from agentctl.authoring.context import Caller
 from agentctl.protocol import calls
-from agentctl.protocol.codec import Version
-from agentctl.protocol.frames import Frame, Framer
-from agentctl.protocol.jsonrpc import Request, dump
-from agentctl.protocol.log import Received, Unsent
-from agentctl.protocol.model import Message, Part
+from agentctl.protocol.model import Message, Part, Version
 from agentctl.protocol.stamps import Stamps
-from agentctl.protocol.versions import CODECS
-from agentctl.runtime.inbox import Inbox
-from agentctl.runtime.intake import negotiate_extensions
+from agentctl.protocol.wire.frames import Frame, Framer
+from agentctl.protocol.wire.jsonrpc import Request, dump
+from agentctl.protocol.wire.versions import CODECS
+from agentctl.runtime.livelog import Subscription
+from agentctl.runtime.manager import TaskManager
 from agentctl.runtime.observer import Observer
-from agentctl.runtime.service import Service
-from agentctl.runtime.tasks import Requester
+from agentctl.runtime.operations import Operations, Requester
 from agentctl.settings import Settings
 from agentctl.store.store import Store
 
 
-class _Witness(Observer):
+class _ErrorCollector(Observer):
     traces = True
 
     def __init__(self) -> None:
@@ -37,30 +33,24 @@ class _Witness(Observer):
 
 
 class LocalAgent:
-    """Use it with `async with`. `errors` collects what the agent raises."""
+    """Use it with `async with`. It does not run the agent's hooks. `errors` collects what the agent raises."""
 
     def __init__(self, agent: Agent, stamps: Stamps | None = None) -> None:
         self._agent = agent
         self._stamps = stamps or Stamps()
         self._message_id = self._stamps.message_ids()
         self._request_ids = count(1)
-        self._witness = _Witness()
-        self.errors = self._witness.errors
+        self._collector = _ErrorCollector()
+        self.errors = self._collector.errors
 
     async def __aenter__(self) -> Self:
         self._store = Store(Settings())
-        self._service = Service(self._agent, self._store, Settings(), self._stamps, self._witness)
-        self._inbox = Inbox(self._service.owner)
-        try:
-            await self._service.start()
-        except BaseException:
-            self._store.close()
-            raise
+        self._operations = Operations(TaskManager(self._agent, self._store, Settings(), self._stamps, self._collector))
         return self
 
-    async def __aexit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    async def __aexit__(self, *error: object) -> None:
         try:
-            await self._service.stop()
+            await self._operations.manager.stop()
         finally:
             self._store.close()
 
@@ -68,26 +58,18 @@ class LocalAgent:
         return Message(self._message_id(), "user", parts, task_id, context_id)
 
     async def stream(
-        self,
-        message: Message,
-        version: Version = "0.3",
-        caller: Caller | None = None,
-        extensions: list[str] | None = None,
+        self, message: Message, version: Version = "0.3", caller: Caller | None = None, extensions: Collection[str] = ()
     ) -> AsyncIterator[Frame]:
-        """The frames of one streaming send. Raises RpcError where a server would answer with one."""
+        """Give the frames of one streaming send. Raises ProtocolError where a server would answer with one."""
         codec, request_id = CODECS[version], next(self._request_ids)
+        # The call crosses the wire's codec, so that the agent gets just what it would get from a server.
         method, params = codec.call(calls.Send(message, stream=True))
         call = codec.read_call(Request(request_id, method, msgspec.json.decode(dump(params))))
-        assert isinstance(call, calls.Send)
-        active = negotiate_extensions(self._agent.profile.extensions, extensions or ())
-        received = Received(call.message, self._stamps.now(), version, request_id, extensions=active, trusted=True)
-        answer = await self._inbox.send(received, Requester(caller, is_developer=True))
-        if isinstance(answer, Message):
-            yield Framer(codec, request_id, "", "").frame(answer)
-            return
-        framer = Framer(codec, request_id, answer.task.id, answer.task.context_id)
-        yield framer.frame(answer.task)
-        while not answer.is_done:
-            for entry in await answer.next():
-                if not isinstance(entry, Unsent):
-                    yield framer.frame(entry)
+        outcome = await self._operations.call(call, Requester(caller, None, True, extensions, version, request_id))
+        if isinstance(outcome, Subscription):
+            framer = Framer(codec, request_id, outcome.task.id, outcome.task.context_id)
+            async for events in outcome:
+                for event in events:
+                    yield framer.frame(event)
+        elif isinstance(outcome, Message):
+            yield Framer(codec, request_id, "", "").frame(outcome)

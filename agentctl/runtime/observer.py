@@ -1,22 +1,21 @@
-"""What the runtime tells the process around it."""
+"""What the runtime tells the process around it, and the line of code behind each yield."""
 
+import inspect
+import linecache
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar
-from types import MappingProxyType
+from types import CodeType, GeneratorType
+from typing import Any
 
 from agentctl import faults
 from agentctl.errors import StoreError
-from agentctl.protocol.jsonrpc import RpcError
-from agentctl.protocol.lifecycle import State
+from agentctl.protocol.errors import ProtocolError
 from agentctl.protocol.log import Entry
-from agentctl.protocol.model import Task
+from agentctl.protocol.model import Origin, State, Task
 
 logger = logging.getLogger("agentctl")
-
-# Of the request that is being handled. A task inherits those of the request that started it.
-request_headers: ContextVar[Mapping[bytes, bytes]] = ContextVar("request_headers", default=MappingProxyType({}))
 
 
 class Observer:
@@ -29,10 +28,10 @@ class Observer:
         """These entries have become visible to clients."""
 
     def resuming(self, task: Task) -> None:
-        """A task that began in another process, and stands so, is about to carry on in this one."""
+        """This task began in another process, and is about to carry on in this one."""
 
     def running(self, task_id: str, context_id: str) -> AbstractContextManager[object]:
-        """Wraps all the time that an agent's function is alive."""
+        """Return a context that wraps all the time that an agent's function is alive."""
         return nullcontext()
 
     def closed(self, task_id: str, context_id: str, state: State) -> None:
@@ -42,14 +41,74 @@ class Observer:
         """A task is no longer this process's, whether it ended or not."""
 
     def workload_changed(self, running: int, waiting: int) -> None:
-        """How many tasks this process now holds."""
+        """This process now holds so many tasks."""
 
-    def refused(self, error: RpcError) -> None:
+    def refused(self, error: ProtocolError) -> None:
         """A request was answered with this error."""
 
     def failed(self, task_id: str | None, reference: str, error: BaseException) -> None:
-        """Something went wrong of which a client was told only `reference`."""
+        """Something went wrong, and a client was told only `reference`."""
         details = str(error) if isinstance(error, StoreError) else faults.author_traceback(error)
         subject = f"Task {task_id}" if task_id else "A request"
         facts = {"task_id": task_id, "reference": reference}
         logger.error("%s failed (reference %s):\n%s", subject, reference, details, extra=facts)
+
+
+def never_failing(observer: Observer) -> Observer:
+    """Wrap an observer so that its exceptions are logged. They would otherwise stop a task between two states."""
+
+    def guarded(method: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: object) -> None:
+            try:
+                method(*arguments)
+            except Exception:
+                logger.exception("Reporting on a task failed. The task goes on.")
+
+        return call
+
+    wrapper = Observer()
+    vars(wrapper).update(traces=observer.traces, running=observer.running)
+    for name in ("entered", "resuming", "closed", "left", "workload_changed", "refused", "failed"):
+        setattr(wrapper, name, guarded(getattr(observer, name)))
+    return wrapper
+
+
+_MAX_SOURCE_LINES = 8
+_MAX_KNOWN = 1024
+# The key has the code's id, because hashing code reads all of it. Keeping the code keeps that id taken.
+_known: dict[tuple[int, int, str], tuple[Origin, CodeType]] = {}
+
+
+def origin_of(value: object, generator: Any, function: Callable[..., object]) -> Origin:
+    """Return the line that yielded a value. With no generator it was returned, and the `def` stands for it."""
+    kind = type(value).__name__
+    while type(generator) is GeneratorType and type(generator.gi_yieldfrom) is GeneratorType:
+        generator = generator.gi_yieldfrom
+    if frame := getattr(generator, "gi_frame" if type(generator) is GeneratorType else "ag_frame", None):
+        return _at_instruction(frame.f_code, frame.f_lasti, kind)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return Origin("", 0, "", kind)
+    lines = linecache.getlines(code.co_filename)
+    starts = (n for n, text in enumerate(lines, 1) if n >= code.co_firstlineno and "def " in text)
+    line = next(starts, code.co_firstlineno)
+    return _origin(code, line, line, kind)
+
+
+def _at_instruction(code: CodeType, offset: int, kind: str) -> Origin:
+    key = id(code), offset, kind
+    if not (known := _known.get(key)):
+        if len(_known) >= _MAX_KNOWN:
+            _known.clear()
+        first, last, _, _ = list(code.co_positions())[offset // 2]
+        start = first or code.co_firstlineno
+        known = _known[key] = _origin(code, start, last or start, kind), code
+    return known[0]
+
+
+def _origin(code: CodeType, first: int, last: int, kind: str) -> Origin:
+    from textwrap import dedent
+
+    lines = linecache.getlines(code.co_filename)[first - 1 : last][:_MAX_SOURCE_LINES]
+    file = code.co_filename.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
+    return Origin(file.encode(errors="replace").decode(), first, dedent("".join(lines)).rstrip(), kind)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.printable import printable
-from agentctl.project import STATE_FOLDER, Project
+from agentctl.project import Project
 from agentctl.scaffold.own_source import WHEEL_NAME, pack_wheel, source_url
 from agentctl.scaffold.pyproject import check_pyproject
 from agentctl.scaffold.render import render
 from agentctl.scaffold.templates import File, Template
 from agentctl.scaffold.writer import write_all
+from agentctl.state_folder import STATE_FOLDER
 
 _MUST_IGNORE = (".env", f"{STATE_FOLDER}/")
 # An agent works without these, so each is left out of a project that has its own, in any of these forms.

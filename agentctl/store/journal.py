@@ -2,80 +2,109 @@
 
 import asyncio
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
 from agentctl.errors import StoreError
-from agentctl.protocol.lifecycle import TERMINAL
 from agentctl.protocol.log import Effect, Entry, Received
-from agentctl.protocol.model import StatusUpdate, Token
-from agentctl.store import mailbox, queries
+from agentctl.protocol.model import TERMINAL, TRANSITIONS, State, StatusUpdate, Token
+from agentctl.store import deliveries, queries
 from agentctl.store.database import Database
+from agentctl.store.queries import Append, Opening
 from agentctl.store.records import PARKED, Mail, TaskRow, encode
 
-GROUP_SECONDS = 0.04  # how long entries that no one waits for gather before they are committed
+GROUP_SECONDS = 0.04  # Entries that no one waits for gather this long before they are committed.
+_RETRY_SECONDS = 1  # Any failed commit is tried again for this long.
+_RETRY_PAUSE = 0.1
 
 Done = Callable[[StoreError | None], None]
 
 
 class TakenOverError(StoreError):
-    """The task is not as its writer last saw it: another writer got there first."""
+    """The task is not as its writer last saw it, because another writer got there first."""
+
+
+@dataclass(slots=True)
+class _Attempt:
+    """One writer's share of a commit."""
+
+    writer: "LogWriter"
+    change: Append
+    callbacks: list[Done]
+    has_client_message: bool
+    started: float
 
 
 class LogWriter:
-    """Appends to one task's log, and makes `owner` its owner. After one failure it writes nothing more."""
+    """Appends to one task's log, and makes `owner` the task's owner. After a failure it writes nothing more.
 
-    def __init__(self, journal: "Journal", row: TaskRow, owner: str, on_failure: Done | None = None) -> None:
-        self.row = row  # as last committed
+    Every entry of every task passes through `add`, so that is the one place where a task's state changes.
+    """
+
+    def __init__(self, journal: "Journal", row: TaskRow, owner: str, opening: Opening | None = None) -> None:
+        self.row = row  # This is the task as last committed.
+        self.state: State = row.state  # This is ahead of `row`, because it counts entries that await their commit.
         self.loop = asyncio.get_running_loop()
         self.failure: StoreError | None = None
-        self.on_failure = on_failure
+        self.on_failure: Done | None = None
         self.is_queued = False
         self._journal = journal
         self._owner = owner
-        self._pending: deque[tuple[bytes, Sequence[Entry], Done | None]] = deque()
+        self._opening = opening
+        self._pending: deque[tuple[bytes, Sequence[Entry], State, Done | None]] = deque()
 
     def add(self, entries: Sequence[Entry], done: Done | None = None) -> int:
-        """With `done`, commit at once and then call it on the event loop. Returns the entries' size."""
+        """Queue entries, and return their size. With `done`, commit at once and then call it on the event loop."""
+        for entry in entries:
+            if type(entry) is StatusUpdate:
+                if entry.status.state not in TRANSITIONS[self.state]:
+                    raise RuntimeError(f"Task {self.row.id} cannot go from {self.state} to {entry.status.state}.")
+                self.state = entry.status.state
         lines = encode(entries[0]) if len(entries) == 1 else b"\n".join(map(encode, entries))
-        self._pending.append((lines, entries, done))
+        self._pending.append((lines, entries, self.state, done))
         if done or not self.is_queued:
             self._journal.enqueue(self, urgent=done is not None)
         return len(lines)
 
-    def take(self) -> tuple[queries.Append, list[Done]]:
-        """For the journal's thread: all that is pending, as one change."""
+    def take_pending(self) -> _Attempt:
+        """Return all that is queued as one change. Only the journal's thread calls this."""
         self.is_queued = False
         items = [self._pending.popleft() for _ in range(len(self._pending))]
-        entries = [entry for _, group, _ in items for entry in group]
-        row = self.row
-        state, updated = row.state, row.updated
-        for entry in reversed(entries):
-            if type(entry) is StatusUpdate:
-                state, updated = entry.status.state, max(updated, entry.status.timestamp or 0)
-                break
-            if type(entry) is Token or type(entry) is Received:
-                state, updated = "working", max(updated, entry.timestamp)
-                break
+        entries = [entry for _, group, _, _ in items for entry in group]
+        kinds, row = set(map(type, entries)), self.row
+        state = items[-1][2] if items else row.state
         owner = None if state in TERMINAL else self._owner
-        state = "message" if row.state == "message" else state
-        after = TaskRow(*row[:6], state, updated, owner, row.length + len(entries))
+        updated = max(row.updated, _time_of_last_status(entries))
+        after = TaskRow(*row[:6], state, updated, owner, row.length + len(entries), row.is_quick_reply)
         # A power cut fails a running task anyway. What must outlive one is how a turn closed, and what `once` did.
-        must_sync = state != "working" or Effect in map(type, entries)
-        lines = b"\n".join([lines for lines, _, _ in items if lines])
-        return queries.Append(row, after, lines, must_sync), [done for _, _, done in items if done]
+        must_sync = state != "working" or Effect in kinds
+        lines = b"\n".join([item[0] for item in items if item[0]])
+        change = Append(row, after, lines, must_sync, None if row.length else self._opening)
+        return _Attempt(self, change, [done for *_, done in items if done], Received in kinds, time.monotonic())
+
+
+def _time_of_last_status(entries: list[Entry]) -> int:
+    for entry in reversed(entries):
+        if type(entry) is StatusUpdate:
+            return entry.status.timestamp or 0
+        if type(entry) is Token or type(entry) is Received:
+            return entry.timestamp
+    return 0
 
 
 class Journal:
-    def __init__(self, database: Database, owner: str) -> None:
+    def __init__(self, database: Database, process_id: str) -> None:
         self._database = database
-        self._owner = owner
+        self._process_id = process_id
         self._queue: deque[LogWriter] = deque()
-        self._bell: SimpleQueue[bool] = SimpleQueue()  # True asks for a commit at once
-        self._is_rung = self._is_closing = False
-        self._hurrying: asyncio.AbstractEventLoop | None = None
+        self._retries: dict[LogWriter, _Attempt] = {}
+        self._wakeup: SimpleQueue[bool] = SimpleQueue()  # True asks for a commit at once.
+        self._is_awake = self._is_closing = False
+        self._commit_requested_on: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._work, name="agentctl-journal", daemon=True)
         self._thread.start()
 
@@ -83,74 +112,101 @@ class Journal:
         if not writer.is_queued:
             writer.is_queued = True
             self._queue.append(writer)
-        if not self._is_rung:
-            self._is_rung = True
-            self._bell.put(False)
-        # Not until this turn of the loop is over, so that all the tasks that move in it share the commit.
-        if urgent and self._hurrying is not writer.loop:
-            self._hurrying = writer.loop
-            writer.loop.call_soon(self._hurry)
+        if not self._is_awake:
+            self._is_awake = True
+            self._wakeup.put(False)
+        # The request waits for the loop's next iteration, so that all the tasks that move in this one share a commit.
+        if urgent and self._commit_requested_on is not writer.loop:
+            self._commit_requested_on = writer.loop
+            writer.loop.call_soon(self._request_commit)
 
-    def _hurry(self) -> None:
-        self._hurrying = None
-        self._bell.put(True)
+    def _request_commit(self) -> None:
+        self._commit_requested_on = None
+        self._wakeup.put(True)
 
     def close(self) -> None:
         self._is_closing = True
-        self._bell.put(True)
+        self._wakeup.put(True)
         self._thread.join()
 
     def _work(self) -> None:
-        while not self._is_closing or self._queue:
-            if not self._is_closing and not self._bell.get():
-                with suppress(Empty):
-                    self._bell.get(timeout=GROUP_SECONDS)
-            while not self._bell.empty():
-                self._bell.get()
-            self._is_rung = False
-            if self._queue:
-                self._commit([self._queue.popleft() for _ in range(len(self._queue))])
-
-    def _commit(self, writers: list[LogWriter]) -> None:
-        taken = [writer.take() for writer in writers]
-        wanted = [
-            (w, change)
-            for w, (change, done) in zip(writers, taken, strict=True)
-            if (change.lines or done) and not w.failure
-        ]
-        try:
-            verdicts = self._write([change for _, change in wanted]) if wanted else []
-        except Exception as error:  # whatever it is, those who wait must hear of it
-            failure = error if isinstance(error, StoreError) else StoreError(f"The store failed: {error!r}.")
-            for writer, _ in wanted:
-                writer.failure = failure
-        else:
-            for (writer, change), accepted in zip(wanted, verdicts, strict=True):
-                if accepted:
-                    writer.row = change.after
+        while not self._is_closing or self._queue or self._retries:
+            self._wait_for_work()
+            attempts, self._retries = self._retries, {}
+            for writer in [self._queue.popleft() for _ in range(len(self._queue))]:
+                if writer in attempts:  # Its newer entries wait until the older ones are stored.
+                    self._queue.append(writer)
                 else:
-                    writer.failure = TakenOverError(f"Another process took over task {writer.row.id}.")
-        calls: dict[asyncio.AbstractEventLoop, list[tuple[Done, StoreError | None]]] = {}
-        for writer, (_, waiting) in zip(writers, taken, strict=True):
-            if writer.failure and writer.on_failure:
-                waiting, writer.on_failure = [writer.on_failure, *waiting], None
-            for done in waiting:
-                calls.setdefault(writer.loop, []).append((done, writer.failure))
-        for loop, batch in calls.items():
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(_call_all, batch)
+                    attempts[writer] = writer.take_pending()
+            self._commit([a for a in attempts.values() if (a.change.lines or a.callbacks) and not a.writer.failure])
+            _report([attempt for writer, attempt in attempts.items() if writer not in self._retries])
 
-    def _write(self, changes: list[queries.Append]) -> list[bool]:
+    def _wait_for_work(self) -> None:
+        if self._retries:
+            time.sleep(_RETRY_PAUSE)
+        elif not (self._is_closing or (self._queue and self._wakeup.empty()) or self._wakeup.get()):
+            with suppress(Empty):
+                self._wakeup.get(timeout=GROUP_SECONDS)
+        while not self._wakeup.empty():
+            self._wakeup.get()
+        self._is_awake = False
+
+    def _commit(self, attempts: list[_Attempt]) -> None:
+        try:
+            rows = self._write([attempt.change for attempt in attempts]) if attempts else []
+        except Exception as error:  # Whatever it is, those who wait must hear of it.
+            self._on_error(attempts, error if isinstance(error, StoreError) else StoreError(f"{error!r} in the store."))
+            return
+        for attempt, row in zip(attempts, rows, strict=True):
+            if row:
+                attempt.writer.row = row
+            else:
+                attempt.writer.failure = TakenOverError(f"Another process took over task {attempt.writer.row.id}.")
+
+    def _on_error(self, attempts: list[_Attempt], failure: StoreError) -> None:
+        for attempt in attempts:
+            attempt.change = attempt.change._replace(is_retry=True)
+        if len(attempts) > 1 and not failure.is_outage:  # One task's entries may be the cause, so the rest go apart.
+            self._commit(attempts[::2])
+            self._commit(attempts[1::2])
+            return
+        for attempt in attempts:
+            # A client can send its message again, but an agent's output would be lost.
+            waits_out_outage = failure.is_outage and not (attempt.has_client_message or self._is_closing)
+            limit = max(_RETRY_SECONDS, self._database.outage_seconds if waits_out_outage else 0)
+            if time.monotonic() - attempt.started < limit:
+                self._retries[attempt.writer] = attempt
+            else:
+                attempt.writer.failure = failure
+
+    def _write(self, changes: list[Append]) -> list[TaskRow | None]:
         with self._database.session(write=True, sync=any(change.must_sync for change in changes)) as session:
-            verdicts = queries.append(session, self._database.row_lock, changes)
-            for (before, *_), accepted in zip(changes, verdicts, strict=True):
+            rows = queries.append(session, changes)
+            for (before, *_), row in zip(changes, rows, strict=True):
                 # The last owner may be only frozen. When it wakes, it must stop serving the task from memory.
-                if accepted and before.owner not in (self._owner, PARKED, None):
-                    mailbox.post(session, before.owner, Mail(before.id, "taken"))
-            self._database.announce(session)
-        return verdicts
+                if row and before.owner not in (self._process_id, PARKED, None):
+                    deliveries.post_mail(session, before.owner, Mail(before.id, "taken"))
+            self._database.notify(session)
+        return rows
 
 
-def _call_all(batch: list[tuple[Done, StoreError | None]]) -> None:
+def _report(attempts: list[_Attempt]) -> None:
+    """Tell those who wait how their commits went, with one wake-up for each event loop."""
+    calls: dict[asyncio.AbstractEventLoop, list[tuple[Done, StoreError | None]]] = {}
+    for attempt in attempts:
+        writer, callbacks = attempt.writer, attempt.callbacks
+        if writer.failure and writer.on_failure:
+            callbacks, writer.on_failure = [writer.on_failure, *callbacks], None
+        for done in callbacks:
+            calls.setdefault(writer.loop, []).append((done, writer.failure))
+    for loop, batch in calls.items():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_call_all, loop, batch)
+
+
+def _call_all(loop: asyncio.AbstractEventLoop, batch: list[tuple[Done, StoreError | None]]) -> None:
     for done, failure in batch:
-        done(failure)
+        try:
+            done(failure)
+        except Exception as error:  # The other tasks of this commit must still hear of it.
+            loop.call_exception_handler({"message": "A commit's callback failed.", "exception": error})

@@ -1,27 +1,38 @@
-"""PostgreSQL: one store for many machines. An owner is alive while a thread of its own renews its lease."""
+"""PostgreSQL: one store for many machines. A process is alive while a thread of its own renews its lease."""
 
+import logging
 import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from agentctl.errors import StoreError
-from agentctl.store.database import Cursor, Database, Session, create_schema
+from agentctl.store.database import Cursor, Database, Session
 
 _CHANNEL = "agentctl"
 _SCHEMA_LOCK = 0x6167656E7463746C  # "agentctl"
+_CONNECT_SECONDS = 5
+_CONNECT_SECONDS_IN_OUTAGE = 0.2  # Requests then fail quickly, and do not queue up behind each other.
+_OWNERS = """CREATE TABLE IF NOT EXISTS agentctl_owners
+(id TEXT PRIMARY KEY, renewed TIMESTAMPTZ NOT NULL, lease INTERVAL NOT NULL)"""
 _RENEW = """INSERT INTO agentctl_owners VALUES (?, clock_timestamp(), make_interval(secs => ?))
 ON CONFLICT (id) DO UPDATE SET renewed = excluded.renewed"""
-# No one could renew while the database was down, so its start counts as a renewal.
-_LEASE_END = "greatest(renewed, pg_postmaster_start_time()) + lease"
+# A lease counts only over the seconds for which the asking process has itself been in touch with the database.
+_HAS_EXPIRED = "greatest(renewed, clock_timestamp() - make_interval(secs => ?)) + lease < clock_timestamp()"
+
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # Its warnings repeat what our errors say, many times over.
 
 
 class _Session:
+    row_lock = " ORDER BY id FOR UPDATE"
+    join_function = "string_agg"
+
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
 
@@ -32,110 +43,127 @@ class _Session:
 
 
 class Postgres(Database):
-    row_lock = " ORDER BY id FOR UPDATE"
-    announces = True
+    blob_type = "BYTEA"
+    notifies = True
 
     def __init__(self, url: str, lease: float, may_create: bool) -> None:
-        try:
-            details = conninfo_to_dict(url)
-        except psycopg.Error:  # its message would repeat the password
-            fix = "Write it as postgresql://user:password@host/database, with special characters percent-encoded."
-            raise StoreError("The store's URL is not valid.", fix) from None
-        if "@" in str(details.get("host", "")) + str(details.get("dbname", "")):
-            raise StoreError("The store's URL is not valid.", "Percent-encode any @ or / in its password.")
+        details = _read_url(url)
         self.name = f"postgresql://{details.get('host', '')}:{details.get('port', 5432)}/{details.get('dbname', '')}"
-        self._options: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
-        self._options |= details
+        self.outage_seconds = 4 * lease
+        timeouts = {"connect_timeout": _CONNECT_SECONDS, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
+        # Without the encoding, a SQL_ASCII database gives bytes for text.
+        self._options: dict[str, Any] = timeouts | details | {"client_encoding": "utf8", "autocommit": True}
         self._lease = lease
-        self._idle: list[psycopg.Connection[Any]] = []
         self._listener: psycopg.Connection[Any] | None = None
-        self._owner: str | None = None
+        self._process_id: str | None = None
+        self._last_renewal = self._in_touch_since = time.monotonic()
+        self._is_down = False
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._keep_lease, name="agentctl-lease", daemon=True)
-        with self.session(write=True) as session:
-            session.execute("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
-            listed = "SELECT 1 FROM pg_tables WHERE tablename = 'agentctl_format' AND schemaname = current_schema()"
-            if not session.execute(listed).fetchall():
-                if not may_create:
-                    raise self.nothing_stored()
-                create_schema(session, blob="BYTEA")
-                columns = "id TEXT PRIMARY KEY, renewed TIMESTAMPTZ NOT NULL, lease INTERVAL NOT NULL"
-                session.execute(f"CREATE TABLE agentctl_owners ({columns})")
-            self.check_format(session)
+        # The pool would report only a timeout, so the first connection is made without it.
+        with self._explained(), psycopg.connect(**self._options) as connection, connection.transaction():
+            session = _Session(connection)
+            if not self.check_schema(session, may_create) and may_create:
+                session.execute("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
+                self.complete_schema(session)
+                session.execute(_OWNERS)
+        self._pool = ConnectionPool(
+            kwargs=self._options,
+            min_size=1,
+            max_size=7,
+            configure=self._configure,
+            check=self._check,
+            reconnect_timeout=0.1,  # Our own retries set the pace, because the pool's pauses grow without limit.
+            open=True,
+        )
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(autocommit=True, **self._options)
+    def has_table(self, session: Session, name: str) -> bool:
+        query = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
+        return bool(session.execute(query, [name]).fetchall())
+
+    def _configure(self, connection: psycopg.Connection[Any]) -> None:
         # A process that freezes in mid-transaction must not hold its rows past its lease.
         connection.execute(f"SET idle_in_transaction_session_timeout = {int(self._lease * 1000)}".encode())
-        return connection
 
-    def _borrow(self) -> psycopg.Connection[Any]:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return self._connect()
-            try:
-                # Reads without waiting. A server that has gone left a farewell, and then the end of the stream.
-                connection.pgconn.consume_input()
-                connection.pgconn.consume_input()
-                return connection
-            except psycopg.Error:
-                connection.close()
+    def _check(self, connection: psycopg.Connection[Any]) -> None:
+        """Find a dead connection with no round trip: a server that has gone left a notice, and then the end."""
+        try:
+            connection.pgconn.consume_input()
+            connection.pgconn.consume_input()
+        except psycopg.Error:
+            self._pool.drain()  # The others are likely dead too, and the pool would pause after each.
+            raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except PoolTimeout:
+            self._is_down = True
+            raise StoreError(f"The store {self.name} cannot be reached.", is_outage=True) from None
+        except psycopg.Error as error:
+            reason = re.sub(r"\s+", " ", str(error).partition("\n")[0]).rstrip(".")
+            # These codes tell of a broken connection, a shutdown, and a standby that has yet to take over.
+            is_outage = (error.sqlstate or "08").startswith(("08", "57P", "25006", "25P03"))
+            raise StoreError(f"The store {self.name} failed: {reason}.", is_outage=is_outage) from None
 
     @contextmanager
     def session(self, write: bool = False, sync: bool = True) -> Iterator[Session]:
-        connection = None
-        try:
-            connection = self._borrow()
-            if write:
-                with connection.transaction():
-                    yield _Session(connection)
-            else:
+        timeout = _CONNECT_SECONDS_IN_OUTAGE if self._is_down else _CONNECT_SECONDS
+        with self._explained(), self._pool.connection(timeout) as connection:
+            self._is_down = False
+            with connection.transaction() if write else nullcontext():
                 yield _Session(connection)
-        except psycopg.Error as error:
-            reason = re.sub(r"\s+", " ", str(error).partition("\n")[0]).rstrip(".")
-            raise StoreError(f"The store {self.name} failed: {reason}.") from None
-        finally:
-            if connection and (connection.closed or self._closed.is_set()):
-                connection.close()
-            elif connection:
-                self._idle.append(connection)
 
-    def enlist(self, owner: str) -> None:
-        self._owner = owner
-        with self.session() as session:
-            session.execute(f"DELETE FROM agentctl_owners WHERE {_LEASE_END} < now() - interval '1 hour'")
-            session.execute(_RENEW, [owner, self._lease])
+    def register_process(self, process_id: str) -> None:
+        self._process_id = process_id
+        self._renew()
         self._renewer.start()
+
+    def _renew(self) -> None:
+        started = time.monotonic()
+        with self.session() as session:
+            session.execute(_RENEW, [self._process_id, self._lease])
+            if not self._seconds_in_touch():
+                self._in_touch_since = time.monotonic()
+            self._last_renewal = started
+            forgotten = f"{_HAS_EXPIRED} AND renewed < now() - interval '1 hour'"
+            session.execute(f"DELETE FROM agentctl_owners WHERE {forgotten}", [self._seconds_in_touch()])
 
     def _keep_lease(self) -> None:
         while not self._closed.wait(self._lease / 5):
-            with suppress(StoreError), self.session() as session:
-                session.execute(_RENEW, [self._owner, self._lease])
+            with suppress(StoreError):
+                self._renew()
 
-    def is_alive(self, owner: str) -> bool:
+    def _seconds_in_touch(self) -> float:
+        """Return how long this process has renewed its lease with no gap.
+
+        While it could not reach the database, the others may not have been able to either. So after an outage, each
+        of them gets a whole lease to come back.
+        """
+        now = time.monotonic()
+        return now - self._in_touch_since if now - self._last_renewal < self._lease / 2 else 0.0
+
+    def is_alive(self, process_id: str) -> bool:
         with self.session() as session:
-            query = f"SELECT 1 FROM agentctl_owners WHERE id = ? AND {_LEASE_END} > clock_timestamp()"
-            return bool(session.execute(query, [owner]).fetchall())
+            query = f"SELECT 1 FROM agentctl_owners WHERE id = ? AND NOT {_HAS_EXPIRED}"
+            return bool(session.execute(query, [process_id, self._seconds_in_touch()]).fetchall())
 
-    def announce(self, session: Session) -> None:
-        session.execute("SELECT pg_notify(?, ?)", [_CHANNEL, self._owner or ""])
+    def notify(self, session: Session) -> None:
+        session.execute("SELECT pg_notify(?, ?)", [_CHANNEL, self._process_id or ""])
 
     def wait_for_change(self, stop: threading.Event) -> None:
         try:
             if self._listener is None:
-                self._listener = self._connect()
+                self._listener = psycopg.connect(**self._options)
                 self._listener.execute(f"LISTEN {_CHANNEL}")
-                return  # anything may have happened while no one listened
-            time.sleep(0.005)  # lets a burst of notices share one look
+                return  # Anything may have happened while no one listened.
             deadline = time.monotonic() + 0.5
             while (left := deadline - time.monotonic()) > 0:
-                if any(
-                    note.payload != self._owner for note in list(self._listener.notifies(timeout=left, stop_after=1))
-                ):
+                time.sleep(0.005)  # This lets a burst of notifications share one look.
+                senders = {note.payload for note in self._listener.notifies(timeout=left, stop_after=1)}
+                if senders - {self._process_id}:
                     return
-                time.sleep(0.005)
         except psycopg.Error:
             self._close_listener()
             stop.wait(0.2)
@@ -147,10 +175,21 @@ class Postgres(Database):
 
     def close(self) -> None:
         self._closed.set()
-        if self._owner:
+        if self._renewer.is_alive():
             self._renewer.join()
+        if self._process_id:
             with suppress(StoreError), self.session() as session:
-                session.execute("DELETE FROM agentctl_owners WHERE id = ?", [self._owner])
+                session.execute("DELETE FROM agentctl_owners WHERE id = ?", [self._process_id])
         self._close_listener()
-        while self._idle:
-            self._idle.pop().close()
+        self._pool.close()
+
+
+def _read_url(url: str) -> dict[str, Any]:
+    try:
+        details = conninfo_to_dict(url)
+    except psycopg.Error:  # Its message would repeat the password.
+        fix = "Write it as postgresql://user:password@host/database, with special characters percent-encoded."
+        raise StoreError("The store's URL is not valid.", fix) from None
+    if "@" in str(details.get("host", "")) + str(details.get("dbname", "")):
+        raise StoreError("The store's URL is not valid.", "Percent-encode any @ or / in its password.")
+    return details

@@ -1,4 +1,4 @@
-"""What the store keeps, and how it is written down: JSON, because that holds integers of any size."""
+"""What the store keeps, and how it is written down: as JSON, because that holds integers of any size."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -6,42 +6,48 @@ import msgspec
 
 from agentctl.errors import StoreError
 from agentctl.protocol.calls import Webhook
-from agentctl.protocol.codec import Version
-from agentctl.protocol.lifecycle import State
 from agentctl.protocol.log import Entry, Received
-from agentctl.protocol.model import Record
+from agentctl.protocol.model import JsonObject, Record, State, Version
 
-PARKED = ""  # the owner of a waiting task that any process may resume
+PARKED = ""  # This stands for the owner of a waiting task that any process may resume.
 
 encode = msgspec.json.Encoder().encode
 _entries = msgspec.json.Decoder(Entry)
 
 
 class TaskRow(NamedTuple):
-    """A task's line in the index. The fields are the table's columns, in order."""
+    """A task's row in the table of tasks."""
 
     id: str
     context_id: str
-    caller: str  # empty for an anonymous one
-    created: int
+    caller: str  # It is empty for an anonymous caller.
+    created: int  # The store raises it if need be, so that it puts a conversation's tasks in order.
     resumable: int = 0
     text_only: int = 0
-    state: State | Literal["message"] = "submitted"  # a bare reply is kept for the conversation, but is no task
+    state: State = "submitted"
     updated: int = 0
-    owner: str | None = None  # None once the task has ended
-    length: int = 0  # of its log
+    owner: str | None = None  # This is the process that runs the task, or None once the task has ended.
+    length: int = 0  # This counts the entries of its log.
+    is_quick_reply: bool = False  # A quick reply is kept for its conversation, but clients never see it as a task.
+
+
+class ConversationRow(NamedTuple):
+    first: TaskRow
+    last: TaskRow
+    updated: int
 
 
 class Mail(Record):
-    """A note for a task's owner. `turn` is the number of client messages that the sender had seen."""
+    """A note for a task's owner. A reply says in `turn` how many client messages its sender had seen."""
 
     task_id: str
     kind: Literal["reply", "cancel", "taken"]
     turn: int = 0
     received: Received | None = None
+    claims: JsonObject | None = None
 
 
-class Subscription(Record):
+class TaskWebhook(Record):
     task_id: str
     webhook: Webhook
     version: Version

@@ -1,33 +1,34 @@
 """The store, as the event loop uses it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from agentctl.errors import StoreError
 from agentctl.event_loop import settle
 from agentctl.protocol.log import Entry
 from agentctl.protocol.model import Task
 from agentctl.protocol.stamps import random_id
-from agentctl.protocol.transcript import fold
 from agentctl.settings import Settings, is_file_store
-from agentctl.store import mailbox, queries
+from agentctl.store import deliveries, queries
 from agentctl.store.database import Database, Session
-from agentctl.store.journal import Done, Journal, LogWriter
+from agentctl.store.journal import Journal, LogWriter
+from agentctl.store.queries import Opening
 from agentctl.store.records import Mail, TaskRow, decode, encode
-from agentctl.store.watcher import Watcher
+from agentctl.store.watcher import StoreWatcher
+from agentctl.transcript.task import task_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_SNAPSHOT_FROM = 32  # entries; a shorter log folds as fast as its snapshot loads
+_SNAPSHOT_FROM = 32  # A log with fewer entries gives its Task as fast as a snapshot would.
 
 
-def open_database(settings: Settings, may_create: bool = True) -> Database:
+def _open_database(settings: Settings, may_create: bool) -> Database:
     location = settings.store
     if location == "memory" or is_file_store(location):
         from agentctl.store.sqlite import Sqlite
@@ -39,20 +40,58 @@ def open_database(settings: Settings, may_create: bool = True) -> Database:
     try:
         from agentctl.store.postgres import Postgres
     except ImportError:
-        raise StoreError("PostgreSQL needs its driver.", 'Install it: pip install "psycopg[binary]"') from None
+        raise StoreError("PostgreSQL needs its driver.", 'Install it: pip install "psycopg[binary,pool]"') from None
     return Postgres(location, settings.lease, may_create)
 
 
-class Store:
-    """Opening and closing block. `owner` is this process's name in the store."""
+def _method(
+    query: Callable[Concatenate[Session, P], T], write: bool = False
+) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+    """Make an async method of a query, which then gets a session of its own on one of the store's threads."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.database = open_database(settings)
-        self.owner = random_id()
-        self.database.enlist(self.owner)
-        self.watcher = Watcher(self.database, self.owner)
-        self._journal = Journal(self.database, self.owner)
+    async def method(store: "Store", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await store._off_loop(store._in_session, write, lambda session: query(session, *args, **kwargs))
+
+    return method
+
+
+class Store:
+    """Opening and closing it block. A `read_only` store is never created or changed, and owns no task."""
+
+    row = _method(queries.row)
+    row_of_first_message = _method(queries.row_of_first_message)
+    conversation = _method(queries.conversation)
+    newest_tasks = _method(queries.newest_tasks)
+    newest_conversations = _method(queries.newest_conversations)
+    page = _method(queries.page)
+    task_owners = _method(queries.task_owners)
+    tasks_owned_by = _method(queries.tasks_owned_by)
+    tasks_parked_before = _method(queries.tasks_parked_before)
+    entries_from = _method(queries.entries_from)
+    logs = _method(queries.logs)
+    delete_finished_before = _method(queries.delete_finished_before, write=True)
+    forget_first_messages = _method(queries.forget_first_messages, write=True)
+    free_digest = _method(queries.free_digest, write=True)
+
+    withdraw_mail = _method(deliveries.withdraw_mail, write=True)
+    discard_old_mail = _method(deliveries.discard_old_mail, write=True)
+    write_probe = _method(deliveries.write_probe, write=True)
+
+    webhooks = _method(deliveries.webhooks)
+    webhook_owners = _method(deliveries.webhook_owners)
+    webhooks_owned_by = _method(deliveries.webhooks_owned_by)
+    save_webhook = _method(deliveries.save_webhook, write=True)
+    advance_webhook = _method(deliveries.advance_webhook, write=True)
+    delete_webhook = _method(deliveries.delete_webhook, write=True)
+
+    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+        self.database = _open_database(settings, may_create=not read_only)
+        self.process_id = random_id()  # The tasks that this process runs name it as their owner.
+        if not read_only:
+            self.database.register_process(self.process_id)
         self._threads = ThreadPoolExecutor(4, "agentctl-store")
+        self.watcher = StoreWatcher(self.database, self.process_id, self._threads)
+        self._journal = Journal(self.database, self.process_id)
 
     def close(self) -> None:
         self._journal.close()
@@ -60,9 +99,9 @@ class Store:
         self._threads.shutdown(cancel_futures=True)
         self.database.close()
 
-    async def _off_loop(self, work: Callable[[], T]) -> T:
+    async def _off_loop(self, work: Callable[..., T], *arguments: object) -> T:
         try:
-            result = self._threads.submit(work)
+            result = self._threads.submit(work, *arguments)
         except RuntimeError:
             raise StoreError("The store is closed, because the server is stopping.") from None
         return await asyncio.wrap_future(result)
@@ -71,51 +110,50 @@ class Store:
         with self.database.session(write) as session:
             return query(session)
 
-    async def read(self, query: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run one of the functions of `queries`, `mailbox` or `webhooks`."""
-        return await self._off_loop(lambda: self._in_session(False, lambda session: query(session, *args, **kwargs)))
+    async def is_alive(self, process_id: str) -> bool:
+        return process_id == self.process_id or await self._off_loop(self.database.is_alive, process_id)
 
-    async def write(self, query: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._off_loop(lambda: self._in_session(True, lambda session: query(session, *args, **kwargs)))
+    def writer(self, row: TaskRow, opening: Opening | None = None, owner: str | None = None) -> LogWriter:
+        """Return a writer for a task that is still as `row` says. The task becomes this process's, or `owner`'s."""
+        return LogWriter(self._journal, row, self.process_id if owner is None else owner, opening)
 
-    async def is_alive(self, owner: str) -> bool:
-        return owner == self.owner or await self._off_loop(partial(self.database.is_alive, owner))
-
-    def writer(self, row: TaskRow, on_failure: Done) -> LogWriter:
-        return LogWriter(self._journal, row, self.owner, on_failure)
-
-    async def append(self, row: TaskRow, entries: Sequence[Entry], owner: str | None = None) -> None:
-        """Commit entries to a task that is still as `row` says, or raise TakenOverError."""
+    async def append(
+        self, row: TaskRow, entries: Sequence[Entry], opening: Opening | None = None, owner: str | None = None
+    ) -> None:
+        """Commit entries as a `writer` would. Raises TakenOverError if the task is no longer as `row` says."""
         committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        LogWriter(self._journal, row, self.owner if owner is None else owner).add(entries, partial(settle, committed))
+        self.writer(row, opening, owner).add(entries, partial(settle, committed))
         await committed
 
-    async def post(self, owner: str, mail: Mail) -> str:
-        def post_and_announce(session: Session) -> str:
-            self.database.announce(session)
-            return mailbox.post(session, owner, mail)
+    async def post_mail(self, owner: str, mail: Mail) -> str:
+        """Leave mail for the process `owner`, and wake it. Returns the mail's id."""
 
-        return await self.write(post_and_announce)
+        def post(session: Session) -> str:
+            self.database.notify(session)
+            return deliveries.post_mail(session, owner, mail)
+
+        return await self._off_loop(self._in_session, True, post)
 
     async def entries(self, row: TaskRow) -> list[Entry]:
-        return (await self.read(queries.logs, [row]))[row.id]
+        return (await self.logs([row]))[row.id]
 
     async def tasks(self, rows: Sequence[TaskRow]) -> list[Task]:
-        """Less any that retention has deleted since its row was read."""
-        return await self._off_loop(partial(self._fold, rows)) if rows else []
+        """Load the Task for each row, skipping deleted ones."""
+        return await self._off_loop(self._load_tasks, rows) if rows else []
 
-    def _fold(self, rows: Sequence[TaskRow]) -> list[Task]:
-        """A long log that has ended is folded once: every later get, list and turn reads its snapshot."""
-        worth_keeping = [row.id for row in rows if row.owner is None and row.length >= _SNAPSHOT_FROM]
+    def _load_tasks(self, rows: Sequence[TaskRow]) -> list[Task]:
+        # A long log that has ended is read once. Every later get, list and turn reads its snapshot.
+        worth_saving = [row.id for row in rows if row.owner is None and row.length >= _SNAPSHOT_FROM]
         with self.database.session() as session:
-            kept = queries.snapshots(session, worth_keeping)
-            logs = queries.logs(session, [row for row in rows if row.id not in kept])
-        tasks: dict[str, Task] = {
-            row.id: decode(row.id, kept[row.id], Task) if row.id in kept else fold(row.id, row.context_id, logs[row.id])
-            for row in rows
-            if row.id in kept or logs[row.id]
-        }
-        if fresh := [(task_id, encode(tasks[task_id])) for task_id in (tasks.keys() & worth_keeping) - kept.keys()]:
-            with suppress(RuntimeError):  # only a cache, so no read waits for it or fails with it
+            saved = queries.snapshots(session, worth_saving)
+            logs = queries.logs(session, [row for row in rows if row.id not in saved])
+        tasks: dict[str, Task] = {}
+        for row in rows:
+            if row.id in saved:
+                tasks[row.id] = decode(row.id, saved[row.id], Task)
+            elif logs[row.id]:
+                tasks[row.id] = task_of(row.id, row.context_id, logs[row.id])
+        if fresh := [(task_id, encode(tasks[task_id])) for task_id in (tasks.keys() & worth_saving) - saved.keys()]:
+            with suppress(RuntimeError):  # Snapshots are only a cache, so no read waits for them or fails with them.
                 self._threads.submit(self._in_session, True, lambda session: queries.save_snapshots(session, fresh))
         return list(tasks.values())

@@ -1,88 +1,97 @@
-"""Noticing what other processes do: mail for this one, and growth of the logs that it follows."""
+"""Noticing what other processes do: mail for this one, and new entries in the logs that it follows."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
 
 from agentctl.errors import StoreError
 from agentctl.event_loop import settle
-from agentctl.store import mailbox, queries
+from agentctl.store import deliveries, queries
 from agentctl.store.database import Database
 from agentctl.store.records import Mail
 
-_REST_PER_FOLLOWER = 20e-6  # seconds; keeps looking to a fraction of the time, however many there are
+_PAUSE_PER_WAITER = 20e-6  # This keeps polling to a fraction of the time, however many wait.
+
+_Waiters = dict[asyncio.Future[None], tuple[str, int]]
 
 
-class Watcher:
-    """One thread looks for everyone, and sleeps while there is nothing to look for."""
+class StoreWatcher:
+    """One thread polls for the whole process, and sleeps while there is nothing to poll for."""
 
-    def __init__(self, database: Database, owner: str) -> None:
+    def __init__(self, database: Database, process_id: str, threads: Executor) -> None:
         self.expects_mail: Callable[[], bool] = lambda: False
-        self.on_mail: Callable[[Mail], object] = lambda mail: None  # called on the watcher's thread
+        self.on_mail: Callable[[Mail], object] = lambda mail: None  # The watcher's thread calls this.
         self._database = database
-        self._owner = owner
-        self._followed: dict[asyncio.Future[None], tuple[str, int]] = {}
-        self._wanted = threading.Event()
+        self._process_id = process_id
+        self._threads = threads
+        self._waiters: _Waiters = {}
+        self._wakeup = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="agentctl-watcher", daemon=True)
         self._thread.start()
 
     def wake(self) -> None:
-        if not self._wanted.is_set():
-            self._wanted.set()
+        if not self._wakeup.is_set():
+            self._wakeup.set()
 
-    async def growth(self, task_id: str, length: int, timeout: float) -> None:
+    async def wait_for_entries(self, task_id: str, length: int, timeout: float) -> None:
         """Wait until the task's log is longer than `length`, or the time is up."""
         loop = asyncio.get_running_loop()
         grown: asyncio.Future[None] = loop.create_future()
         timer = loop.call_later(timeout, settle, grown)
-        self._followed[grown] = task_id, length
+        self._waiters[grown] = task_id, length
         self.wake()
         try:
-            # The log may have grown, and been announced, just before this wait began.
-            if self._database.announces:
-                await loop.run_in_executor(None, self._look_at_logs, {grown: (task_id, length)})
+            if self._database.notifies:  # The notification may have come just before this wait began.
+                with suppress(RuntimeError):  # The store has closed.
+                    self._threads.submit(self._check_logs, {grown: (task_id, length)})
             await grown
         finally:
             timer.cancel()
-            del self._followed[grown]
+            del self._waiters[grown]
 
     def end_waits(self) -> None:
-        for grown in self._followed:
+        for grown in self._waiters:
             settle(grown)
 
     def close(self) -> None:
         self._closing.set()
-        self._wanted.set()
+        self._wakeup.set()
         self._thread.join()
 
     def _work(self) -> None:
         while not self._closing.is_set():
-            self._wanted.clear()
-            if not (self._followed or self.expects_mail() or self._closing.is_set()):
-                self._wanted.wait()
+            self._wakeup.clear()
+            if not (self._waiters or self.expects_mail() or self._closing.is_set()):
+                self._wakeup.wait()
                 continue
-            self._database.wait_for_change(self._closing)
-            # Those who wait meet a store's failure themselves, and a closed loop has no one waiting.
-            with suppress(StoreError, RuntimeError):
-                self._look_at_mail()
-                self._look_at_logs(self._followed.copy())
-            self._closing.wait(len(self._followed) * _REST_PER_FOLLOWER)
+            try:
+                self._database.wait_for_change(self._closing)
+                self._check_mail()
+                self._check_logs(self._waiters.copy())
+            except (StoreError, RuntimeError):
+                pass  # Those who wait meet a store's failure themselves, and no one waits on a loop that has closed.
+            except Exception:
+                logging.getLogger("agentctl").exception("Polling the store failed, and will be tried again.")
+                self._closing.wait(1)
+            self._closing.wait(len(self._waiters) * _PAUSE_PER_WAITER)
 
-    def _look_at_logs(self, followed: dict[asyncio.Future[None], tuple[str, int]]) -> None:
-        if followed:
+    def _check_logs(self, waiters: _Waiters) -> None:
+        if waiters:
             with self._database.session() as session:
-                lengths = queries.lengths(session, list({task_id for task_id, _ in followed.values()}))
-            for grown, (task_id, length) in followed.items():
+                lengths = queries.lengths(session, list({task_id for task_id, _ in waiters.values()}))
+            for grown, (task_id, length) in waiters.items():
                 if lengths.get(task_id) != length:
                     grown.get_loop().call_soon_threadsafe(settle, grown)
 
-    def _look_at_mail(self) -> None:
+    def _check_mail(self) -> None:
         with self._database.session() as session:
-            if not mailbox.has_any(session, self._owner):
+            if not deliveries.has_mail(session, self._process_id):
                 return
         with self._database.session(write=True) as session:
-            letters = mailbox.take(session, self._owner)
+            letters = deliveries.take_mail(session, self._process_id)
         for mail in letters:
             self.on_mail(mail)

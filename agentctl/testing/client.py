@@ -7,17 +7,16 @@ from typing import Any, TypedDict, Unpack
 
 import pytest
 
-from agentctl.authoring.context import Caller
-from agentctl.authoring.messages import File
+from agentctl.authoring.context import Caller, File
 from agentctl.authoring.parts import read_parts
+from agentctl.checks import Checker, Finding
 from agentctl.errors import AuthorError
-from agentctl.protocol.checks import Checker, Finding
-from agentctl.protocol.codec import Version
-from agentctl.protocol.frames import Frame
-from agentctl.protocol.jsonrpc import RpcError
-from agentctl.protocol.model import Message, Part, Task
+from agentctl.http.guards import HttpRefusal
+from agentctl.protocol.errors import ProtocolError
+from agentctl.protocol.model import Message, Part, Task, Version
 from agentctl.protocol.values import capture
-from agentctl.protocol.versions import CODECS
+from agentctl.protocol.wire.frames import Frame
+from agentctl.protocol.wire.versions import CODECS
 from agentctl.runtime.local import LocalAgent
 from agentctl.server import Server
 from agentctl.settings import Settings
@@ -30,10 +29,10 @@ _PLUMBING = ("agentctl", "asyncio", "concurrent", "contextlib")
 class Refused(Exception):
     """The server would answer with this JSON-RPC error, and not run the agent."""
 
-    def __init__(self, error: RpcError) -> None:
+    def __init__(self, error: ProtocolError) -> None:
         super().__init__(str(error))
         self.code = int(error.code)
-        self.http_status = error.http_status
+        self.http_status = error.status if isinstance(error, HttpRefusal) else 200
 
 
 class Options(TypedDict, total=False):
@@ -81,7 +80,7 @@ class AgentClient:
             message = local.message(parts, options.get("task_id"), options.get("context_id"))
             message.metadata = capture(metadata, "metadata")
             frames = self._host.call(_exchange(local, server, message, options))
-        except RpcError as error:
+        except ProtocolError as error:
             self._raise_agents_error()
             raise Refused(error) from None
         except Exception as error:  # from a hook
@@ -101,9 +100,7 @@ class AgentClient:
     def _check(self, frames: list[Frame]) -> list[Finding]:
         first = frames[0].result
         checker = self._checkers[first.id] if isinstance(first, Task) else Checker()
-        checker.begin_stream()
-        findings = [finding for frame in frames for finding in checker.add_result(frame.result, frame.origin)]
-        return [*findings, *checker.end_stream()]
+        return [finding for frame in frames for findings in checker.check_own(frame.result) for finding in findings]
 
     def _raise_agents_error(self) -> None:
         __tracebackhide__ = True

@@ -10,10 +10,9 @@ from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from agentctl.event_loop import new_loop, run_loop
 from agentctl.protocol.stamps import StableStamps
+from agentctl.runtime.hooks import Hooks
 from agentctl.runtime.local import LocalAgent
 from agentctl.server import Server
 
@@ -45,9 +44,9 @@ class Host:
     async def open(self, server: Server) -> LocalAgent:
         """The agent with an empty store, and ids that start again. The caller closes it."""
         if server not in self._started:
-            await self._hooks.enter_async_context(LocalAgent(server.definition))
+            await self._hooks.enter_async_context(Hooks(server.definition))
             self._started.add(server)
-        return await LocalAgent(replace(server.definition, on_startup=[], on_shutdown=[]), StableStamps()).__aenter__()
+        return await LocalAgent(server.definition, StableStamps()).__aenter__()
 
     def close(self) -> None:
         self.call(self._hooks.aclose())

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from agentctl.authoring.messages import ArtifactContent, Content, File
-from agentctl.protocol.checks import Finding
-from agentctl.protocol.frames import Frame
-from agentctl.protocol.lifecycle import WAITING, State
-from agentctl.protocol.model import JsonObject, Message, StatusUpdate, text_of
-from agentctl.protocol.reply import Reply
-from agentctl.protocol.sensespace import PLACEHOLDER, card_in
+from agentctl.authoring.context import ArtifactContent, Content, File
+from agentctl.checks import Finding
+from agentctl.protocol.model import WAITING, JsonObject, State, text_of
+from agentctl.protocol.sensespace import card_in
+from agentctl.protocol.wire.frames import Frame
+from agentctl.transcript.reply import Reply
 
 if TYPE_CHECKING:
     from agentctl.testing.client import AgentClient, Options
@@ -37,20 +36,19 @@ class Run:
     def __init__(self, frames: list[Frame], warnings: list[Finding], client: "AgentClient", options: "Options") -> None:
         self._frames, self._client, self._options = frames, client, options
         reply = Reply()
-        self.metadata: JsonObject = {}
-        for _, result, _ in frames:
-            reply.add(result)
-            if isinstance(result, StatusUpdate | Message):
-                message = result.status.message if isinstance(result, StatusUpdate) else None
-                self.metadata |= (result.metadata or {}) | ((message and message.metadata) or {})
+        for frame in frames:
+            reply.add(frame.result)
+        self.metadata: JsonObject = reply.metadata
         content = Content(reply.parts, {})
         attached = [(artifact, card_in(artifact)) for artifact in reply.artifacts]
 
         self.state: State = reply.state
         self.task_id = reply.task_id
         self.context_id = reply.context_id
-        self.text: str = PLACEHOLDER.sub("", reply.text)
+        self.text: str = reply.plain_text
         """The streamed text, joined, less the placeholders of cards."""
+        self.progress = [said.part.text for said in reply.steps]
+        """The text of each step that the agent reported."""
         self.data: list[Any] = content.data
         self.files: list[File] = content.files
         self.cards = [Card(card.type, card.payload, card.artifact_id) for _, card in attached if card]
@@ -84,6 +82,6 @@ class Run:
         return self._client.send(text, **inherited | ids | options)
 
     def __repr__(self) -> str:
-        shown = ("text", "data", "files", "cards", "artifacts", "question", "reason")
+        shown = ("text", "progress", "data", "files", "cards", "artifacts", "question", "reason")
         facts = "".join(f", {name}={value!r}" for name in shown if (value := getattr(self, name)))
         return f"Run(state={self.state!r}{facts})"

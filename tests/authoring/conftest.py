@@ -1,9 +1,9 @@
 import pytest
 
 from agentctl.authoring.yields import Translator
-from agentctl.protocol.frames import Framer
 from agentctl.protocol.stamps import StableStamps
-from agentctl.protocol.versions import CODECS
+from agentctl.protocol.wire.frames import Framer
+from agentctl.protocol.wire.versions import CODECS
 from tests.support.wire import results_in
 
 

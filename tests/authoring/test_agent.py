@@ -7,10 +7,10 @@ import a2a.types
 import pytest
 
 from agentctl import Server, types
+from agentctl.checks import check_card
 from agentctl.errors import AuthorError
 from agentctl.protocol.card import agent_card
-from agentctl.protocol.checks import check_card
-from agentctl.protocol.jsonrpc import dump
+from agentctl.protocol.wire.jsonrpc import dump
 
 pytestmark = pytest.mark.sdk
 
@@ -54,7 +54,14 @@ def test_options_reach_the_card():
 @pytest.mark.parametrize("make", [dict, types.AgentSkill, a2a.types.AgentSkill])
 def test_skills_are_dicts_or_the_sdks_objects(make):
     skill = {"id": "s", "name": "S", "description": "D", "tags": ["t"], "examples": ["e"]}
-    assert card_of(skills=[make(**skill, input_modes=["a/b"])])["skills"] == [skill | {"inputModes": ["a/b"]}]
+    card = card_of(lambda message: None, skills=[make(**skill, input_modes=["a/b"])])
+    assert card["skills"] == [skill | {"inputModes": ["a/b"]}]
+
+
+def test_a_function_that_takes_a_str_offers_only_text(caplog):
+    card = card_of(skills=[{"input_modes": ["image/png", "text/markdown"]}], default_input_modes=["application/pdf"])
+    assert (card["defaultInputModes"], card["skills"][0]["inputModes"]) == (["text/plain"], ["text/markdown"])
+    assert "does not offer image/png" in caplog.text
 
 
 @pytest.mark.parametrize("sdk", [types, a2a.types])

@@ -9,7 +9,7 @@ import pytest
 from agentctl import AgentArtifact, InputRequired, RunContext, Server, Tool, UserMessage
 from agentctl.authoring.function import AgentFunction
 from agentctl.errors import AuthorError
-from agentctl.protocol.jsonrpc import RpcError
+from agentctl.protocol.errors import ProtocolError
 from agentctl.protocol.model import Message, Part
 from tests.support.wire import HAS_SDK_1, text_in
 
@@ -88,7 +88,7 @@ def test_a_question_returns_the_reply(converse, function):
 
 
 def test_a_str_parameter_refuses_other_parts(converse):
-    with pytest.raises(RpcError) as refusal:
+    with pytest.raises(ProtocolError) as refusal:
         converse(plain, [Part("text", "hi"), Part("data", data={})])
     assert refusal.value.code == -32005
 

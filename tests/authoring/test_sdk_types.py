@@ -1,5 +1,6 @@
 """The SDK's own types, on whichever line is installed."""
 
+import importlib
 import subprocess
 import sys
 
@@ -44,7 +45,7 @@ def test_the_types_are_the_sdks_own():
 
 def test_wrappers_alone_never_import_the_sdk():
     script = (
-        "import sys, agentctl.server; from agentctl.authoring.catalog import CATALOG\n"
+        "import sys, agentctl.server; from agentctl.emit.catalog import CATALOG\n"
         "for kind in ('text', 'dict', 'agent-message', 'chunk', 'file', 'input-required', 'tool'):\n"
         "    CATALOG[kind].frames()\n"
         "print([name for name in ('a2a', 'pydantic', 'google.protobuf') if name in sys.modules])"
@@ -212,3 +213,42 @@ if HAS_SDK_1:
             yield f"{first.parts[0].text} {reply.parts[0].text} {reply.role == proto.Role.ROLE_USER}"
 
         assert text_in(converse(agent, "one", "two")[1]) == "one two True"
+
+
+def test_the_sdks_helpers_read_our_wrappers():
+    helpers = importlib.import_module("a2a.helpers" if HAS_SDK_1 else "a2a.utils")
+    assert helpers.get_message_text(AgentMessage(text="x")) == "x"
+    assert helpers.get_message_text(AgentMessage(parts=["a", {"b": 1}, "c"])) == "a\nc"
+    assert helpers.get_message_text(InputRequired(text="Why?").message) == "Why?"
+    assert helpers.get_text_parts(AgentArtifact(["whole"]).parts) == ["whole"]
+    assert AgentMessage(text="x").parts[0].root.text == "x"
+
+
+def test_a_wrapper_sends_the_same_after_its_parts_were_read_and_takes_more(converse):
+    def agent():
+        for message in (AgentMessage(text="a"), AgentMessage(parts=[{"b": 1}, b"c", [2]])):
+            yield message
+            assert message.parts
+            yield message
+        message.parts.append("d")
+        yield message
+
+    first, read, second, also_read, longer = (result.parts for result in converse(agent)[0][2:7])
+    assert (first, second, second) == (read, also_read, longer[:-1])
+    assert longer[-1]["text"] == "d"
+
+
+def test_agent_stacks_own_metadata_and_chunks_mean_what_they_do_there(converse):
+    metadata = type("Metadata", (dict,), {"__module__": "agentstack_sdk.a2a.types"})
+
+    class Chunk(types.Artifact):
+        last_chunk: bool = False
+
+    def agent():
+        yield metadata(step=1)
+        for is_last in (False, True):
+            yield Chunk(artifact_id="a", parts=[types.Part(root=types.TextPart(text="x"))], last_chunk=is_last)
+
+    noted, *chunks = converse(agent)[0][2:5]
+    assert (noted.parts, (noted["status"].get("message") or noted)["metadata"]) == ([], {"step": 1})
+    assert [(chunk["append"], chunk["lastChunk"]) for chunk in chunks] == [(False, False), (True, True)]

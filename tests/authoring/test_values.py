@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from agentctl import AgentArtifact, AgentMessage, InputRequired, Metadata, Tool
 from agentctl.authoring.yields import Translator
 from agentctl.errors import AuthorError
-from agentctl.protocol.frames import Framer
 from agentctl.protocol.stamps import StableStamps
-from agentctl.protocol.versions import CODECS
+from agentctl.protocol.wire.frames import Framer
+from agentctl.protocol.wire.versions import CODECS
 from agentctl.types import DataPart
 from tests.support.wire import VERSIONS, unwrap
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from agentctl.authoring.catalog import CATALOG
+from agentctl.emit.catalog import CATALOG
 from tests.support.processes import AGENTCTL, agentctl
 from tests.support.wire import results_in
 
@@ -183,5 +183,5 @@ def test_emit_imports_nothing_that_the_call_does_not_need(flags):
         line.rpartition("|")[2].strip()
         for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     }
-    assert "agentctl.protocol.frames" in imported
+    assert "agentctl.protocol.wire.frames" in imported
     assert not imported & {"a2a", "asyncio", "httpx", "pydantic", "rich", "sqlite3", "starlette"}

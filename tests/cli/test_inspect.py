@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agentctl.authoring.catalog import CATALOG
+from agentctl.emit.catalog import CATALOG
 from tests.support.processes import agentctl
 from tests.support.wire import results_in, text_in
 

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from agentctl.authoring.catalog import CATALOG
-from agentctl.authoring.preview import Preview
+from agentctl.emit.catalog import CATALOG
+from agentctl.emit.preview import Preview
 from agentctl.protocol.stamps import StableStamps
 from tests.support.peers import card
 from tests.support.processes import AGENTCTL, agentctl, environment

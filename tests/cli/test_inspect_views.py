@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.console import Console
 
-from agentctl.cli.views.document import Document
+from agentctl.cli.views.json_view import JsonView
 from agentctl.cli.views.reply import draw_reply
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part
-from agentctl.protocol.reply import Reply
 from agentctl.protocol.sensespace import Card
+from agentctl.transcript.reply import Reply
 
 
 def documents(text):
@@ -27,13 +27,13 @@ def drawn(renderable, width=60):
 
 @given(documents(st.text('ab"\\\n日', max_size=30)), st.integers(12, 120), st.booleans())
 def test_json_fits_any_width_and_loses_nothing(value, width, is_frame):
-    lines = [line.plain for line in Document(value, is_frame).lines(width, Console())]
+    lines = [line.plain for line in JsonView(value, is_frame).lines(width, Console())]
     assert max(map(cell_len, lines)) <= width
     assert json.loads("".join(line.strip() for line in lines)) == value
 
 
 def test_a_cut_document_says_what_it_left_out():
-    shown = drawn(Document({"text": "x" * 5000, "rows": list(range(1000))}, is_cut=True), 300)
+    shown = drawn(JsonView({"text": "x" * 5000, "rows": list(range(1000))}, is_cut=True), 300)
     assert "(5,000 characters)" in shown and "… 970 more" in shown and len(shown) < 500
 
 

@@ -1,11 +1,12 @@
 import json
 import shlex
 import signal
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.peers import Frames, Stub, card, heed_ctrl_c, start_own
+from tests.support.peers import Frames, Stub, card, heed_ctrl_c, sse, start_own
 from tests.support.processes import AGENTCTL, agentctl
 
 f = Frames()
@@ -43,7 +44,7 @@ def test_cards_and_artifacts_are_shown_and_nothing_is_saved(url, tmp_path, flags
         "tool search",
         "found",
         "payment pi_1",
-        "artifact story",
+        "one ",
         "2 bytes",
     ):
         assert expected in done.stdout
@@ -83,11 +84,11 @@ def test_a_failed_task_is_a_warning_and_not_an_error(url):
     assert (done.returncode, "warning: The task failed." in done.stderr) == (0, True)
 
 
-def test_a_cut_stream_keeps_its_text_and_escapes_are_not_obeyed():
+def test_a_cut_stream_keeps_its_text_and_a_pipe_gets_it_exactly():
     with Stub() as stub:
         stub.streams([f.task(), f.token("\x1b[2J[bold]So far")], extra_length=9)
         done = agentctl("send", "Hi", "-a", stub.url, "--stream")
-    assert (done.returncode, done.stdout) == (3, "\\x1b[2J[bold]So far\n")
+    assert (done.returncode, done.stdout) == (3, "\x1b[2J[bold]So far\n")
     assert f"agentctl task subscribe t -a {stub.url}" in done.stderr
 
 
@@ -127,3 +128,46 @@ def test_bad_input_is_refused_before_anything_is_sent(arguments, cause):
     with Stub() as stub:
         done = agentctl("send", *arguments, "-a", stub.url)
     assert (done.returncode, cause in done.stderr, stub.requests) == (2, True, [])
+
+
+def test_only_real_credentials_are_redacted_and_never_in_files_or_in_what_is_sent_back(tmp_path):
+    report = f.artifact("r", {"limit": 1000000, "token": "s3cret-token"})
+    report["artifact"]["name"] = "report"
+    headers = "-H", "X-Max-Tokens: 100000", "-H", "X-Session-Id: context-7", "-H", "X-Auth-Token: context-7-secret"
+    with Stub() as stub:
+        stub.streams([f.task(), f.token("100000 context-7 s3cret-token"), report, f.status("completed")])
+        done = agentctl("send", "Hi", "-a", stub.url, "--bearer", "s3cret-token", *headers, "--save-files", tmp_path)
+        assert "100000 context-7 [redacted]" in done.stdout and "s3cret-token" not in done.stdout + done.stderr
+        assert json.loads((tmp_path / "report.json").read_text()) == {"limit": 1000000, "token": "s3cret-token"}
+
+        stub.streams([f.message("Hi.", contextId="context-7-secret")])
+        agentctl("chat", "-a", stub.url, *headers, stdin=b"one\ntwo\n")
+        assert stub.requests[-1].body["params"]["message"]["contextId"] == "context-7-secret"
+
+
+@pytest.mark.parametrize("command", [["send", "Hi"], ["inspect", "--pretty"], ["inspect"]], ids=" ".join)
+@pytest.mark.parametrize("output", [[], ["-o", "json"]], ids=["text", "json"])
+def test_no_view_shows_an_echoed_credential_or_changes_a_number(command, output):
+    with Stub() as stub:
+        stub.streams([f.task("completed", "It is s3cret-token.", {"n": [123456, 1234567]})])
+        address = ["-a", stub.url] if command[0] == "send" else [stub.url]
+        flags = [] if "--pretty" in command else output
+        done = agentctl(*command, *address, *flags, "--bearer", "s3cret-token", "--api-key", "123456")
+    assert "It is [redacted]." in done.stdout and "s3cret-token" not in done.stdout + done.stderr
+    assert "1234567" in done.stdout
+    if flags:
+        assert "[123456, 1234567]" in json.dumps(json.loads(done.stdout))
+
+
+def test_a_plain_send_gives_up_on_an_endless_stream():
+    def flood(handler):
+        handler.answer(sse([f.task()]), kind="text/event-stream", extra_length=10**12)
+        with suppress(OSError):
+            for _ in range(10_000):
+                handler.wfile.write(sse([f.token("x" * 2**16)]))
+
+    with Stub() as stub:
+        stub.on_post = flood
+        done = agentctl("send", "Hi", "-a", stub.url, "-o", "json")
+    assert done.returncode == 1
+    assert "with over 16 MiB of frames" in done.stderr

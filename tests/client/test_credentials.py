@@ -5,13 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentctl.client.capture_file import CaptureFile
 from agentctl.client.credentials import Credentials
-from agentctl.client.probe import Probe
-from agentctl.client.remote import RemoteAgent
-from agentctl.client.turn import user_message
+from agentctl.client.remote import user_message
+from agentctl.client.transport import Chunk
 from agentctl.errors import AuthenticationError, UsageError
+from agentctl.printable import StreamRedactor
 from agentctl.protocol.calls import Send
 from agentctl.protocol.model import Part
+from tests.support.client import connected
 from tests.support.peers import Frames, card
 
 TOKEN = "s3cret/t0ken"
@@ -20,11 +22,12 @@ OURS = {"authorization", "x-tenant", "x-api-key"}
 
 
 def connect(url):
-    return RemoteAgent(url, Credentials(["X-Tenant: acme"], TOKEN, "key-12345"))
+    return connected(url, Credentials(["X-Tenant: acme"], TOKEN, "key-12345"))
 
 
 def send(url):
-    return list(connect(url).send(Send(user_message(HI), stream=True)))
+    with connect(url) as agent:
+        return list(agent.send(Send(user_message(HI), stream=True)))
 
 
 def test_they_go_with_the_card_and_the_call_even_through_a_redirect_at_home(stub):
@@ -75,8 +78,8 @@ def test_secrets_in_the_url_are_sent_and_never_shown(stub):
 
 def test_an_echoed_token_is_neither_shown_nor_saved(stub, tmp_path):
     stub.streams(Frames().turn(Frames().token(f"acme sent Bearer {TOKEN}")))
-    with Probe(connect(stub.url), tmp_path / "out.sse") as probe:
-        shown = b"".join(item.data for item in probe.turn(HI))
+    with connect(stub.url) as agent, CaptureFile(tmp_path / "out.sse") as capture:
+        shown = b"".join(item.data for item in agent.probe(capture)("Hi") if isinstance(item, Chunk))
     for output in (shown, (tmp_path / "out.sse").read_bytes()):
         assert TOKEN.encode() not in output
         assert b"acme sent Bearer [redacted]" in output
@@ -85,7 +88,8 @@ def test_an_echoed_token_is_neither_shown_nor_saved(stub, tmp_path):
 @given(st.lists(st.sampled_from([TOKEN, "s3", "s", "\n"])).map("".join), st.lists(st.integers(0, 60)))
 def test_no_split_hides_a_token_from_redaction(text, cuts):
     chunks = [text.encode()[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
-    assert b"".join(Credentials(bearer=TOKEN).redact(chunks)).decode() == text.replace(TOKEN, "[redacted]")
+    redactor = StreamRedactor(Credentials(bearer=TOKEN).redactor)
+    assert b"".join([*map(redactor.feed, chunks), redactor.flush()]).decode() == text.replace(TOKEN, "[redacted]")
 
 
 @pytest.mark.parametrize("header", [f"Bearer {TOKEN}", f"Authorization: {TOKEN}\r\nHost: b", f"A {TOKEN}: b"])

@@ -2,14 +2,15 @@
 
 import pytest
 
+from agentctl.checks import CaptureChecker, Reading
+from agentctl.client.capture_file import CaptureFile
 from agentctl.client.failures import RefusedError
-from agentctl.client.probe import Probe
-from agentctl.client.remote import RemoteAgent
-from agentctl.client.turn import Turn, user_message
+from agentctl.client.remote import user_message
 from agentctl.protocol.calls import List, Send
-from agentctl.protocol.checks import CaptureChecker, Reading
 from agentctl.protocol.model import Part
+from agentctl.transcript.reply import Reply
 from tests.support import peers
+from tests.support.client import connected
 from tests.support.wire import HAS_SDK_1
 
 PYTHON_VERSIONS = ["1.0", "0.3"] if HAS_SDK_1 else ["0.3"]
@@ -26,7 +27,7 @@ def agent(request, launch_for_module):
     language, version = request.param
     is_js = language == "js"
     server = peers.start_js_sdk(launch_for_module, version) if is_js else request.getfixturevalue("python_server")
-    with RemoteAgent(server.url, version=None if is_js else version) as remote:
+    with connected(server.url, version=None if is_js else version) as remote:
         assert remote.endpoint.version == version
         yield remote
 
@@ -36,32 +37,33 @@ def say(agent, text, task_id=None, stream=False):
 
 
 def joined(answers, catches_up=False):
-    turn = Turn(catches_up)
+    reply = Reply(catches_up)
     for answer in answers:
-        turn.add(answer.result)
-    turn.finish()
-    return turn.reply
+        reply.add(answer.result)
+    reply.finish()
+    return reply
 
 
 def probe_turn(probe, text, *ids):
     """The findings, and the reply."""
-    readings = [item for item in probe.turn([Part("text", text)], *ids) if isinstance(item, Reading)]
+    readings = [item for item in probe(text, *ids) if isinstance(item, Reading)]
     findings = [finding for reading in readings for finding in reading.findings]
     return findings, joined(reading for reading in readings if reading.result)
 
 
 def test_the_card_has_no_finding(agent):
-    assert Probe(agent).card_findings() == []
+    assert agent.probe().card_findings() == []
 
 
 @pytest.mark.parametrize(("text", "state"), [("hello", "completed"), ("message", "completed"), ("fail", "failed")])
 def test_a_stream_has_no_finding(agent, text, state):
-    findings, reply = probe_turn(Probe(agent), text)
+    findings, reply = probe_turn(agent.probe(), text)
     assert (findings, reply.state) == ([], state)
 
 
 def test_two_turns_have_no_error_live_or_saved(agent, tmp_path):
-    with Probe(agent, tmp_path / "turns.sse") as probe:
+    with CaptureFile(tmp_path / "turns.sse") as capture:
+        probe = agent.probe(capture)
         first, asked = probe_turn(probe, "ask")
         second, answered = probe_turn(probe, "Oslo", asked.task_id, asked.context_id)
     live = first + second

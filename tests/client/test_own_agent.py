@@ -2,12 +2,11 @@
 
 import pytest
 
-from agentctl.client.probe import Probe
-from agentctl.client.remote import RemoteAgent
+from agentctl.client.remote import user_message
 from agentctl.client.transport import Chunk
-from agentctl.client.turn import user_message
 from agentctl.protocol.calls import Get, Send, Subscribe
 from agentctl.protocol.model import Part
+from tests.support.client import connected
 from tests.support.peers import found, start_own
 
 
@@ -18,29 +17,24 @@ def url(launch_for_module, tmp_path_factory):
 
 @pytest.fixture
 def agent(url, version):
-    with RemoteAgent(url, version=version) as remote:
+    with connected(url, version=version) as remote:
         yield remote
 
 
-def body(response):
-    return b"".join(chunk.data for chunk in response)
-
-
 def test_every_yield_type_over_three_turns_is_flawless_live_and_turn_by_turn(agent):
-    probe, task_id = Probe(agent), None
+    probe, task_id = agent.probe(), None
     assert probe.card_findings() == []
     for text, state in [("everything", "input-required"), ("yes", "auth-required"), ("done", "completed")]:
-        items = list(probe.turn([Part("text", text)], task_id))
+        items = list(probe(text, task_id))
         readings = [item for item in items if not isinstance(item, Chunk)]
         assert [finding for reading in readings for finding in reading.findings] == []
         assert found(b"".join(item.data for item in items if isinstance(item, Chunk))) == []
         assert readings[-1].result.status.state == state
         task_id = readings[-1].result.task_id
-        assert found(body(agent.open(Get(task_id))[1])) == found(body(agent.open(Get(task_id, 1))[1])) == []
+        assert found(agent.body(Get(task_id))) == found(agent.body(Get(task_id, 1))) == []
 
 
 def test_a_subscription_is_flawless(agent):
     [started] = agent.send(Send(user_message([Part("text", "hang")]), blocking=False), wait=False)
-    _, response = agent.open(Subscribe(started.result.id))
-    agent.cancel(started.result.id)
-    assert found(body(response)) == []
+    task_id = started.result.id
+    assert found(agent.body(Subscribe(task_id), meanwhile=agent.remote.cancel(task_id))) == []

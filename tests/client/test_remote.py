@@ -3,14 +3,14 @@ import socket
 
 import pytest
 
+from agentctl.client.capture_file import CaptureFile
 from agentctl.client.discovery import as_url, choose_endpoint
-from agentctl.client.probe import Probe
-from agentctl.client.remote import RemoteAgent
+from agentctl.client.remote import user_message
 from agentctl.client.transport import Chunk
-from agentctl.client.turn import user_message
 from agentctl.errors import AgentctlError
 from agentctl.protocol.calls import List, Send
 from agentctl.protocol.model import Part
+from tests.support.client import connected
 from tests.support.peers import Frames, card, envelope, sse
 
 f = Frames()
@@ -19,7 +19,7 @@ HI = [Part("text", "Hi")]
 
 
 def stream(url, **options):
-    with RemoteAgent(url, **options) as agent:
+    with connected(url, **options) as agent:
         return [answer.result for answer in agent.send(Send(user_message(HI), stream=True))]
 
 
@@ -73,14 +73,18 @@ def test_a_bare_host_gets_https_unless_it_is_this_machine():
 @pytest.mark.parametrize(
     ("offers", "wanted", "chosen"),
     [
-        ([offer("0.3", "https://old/"), offer("1.0", "https://new/")], None, ("https://new/", "1.0")),
+        ([offer("1.0", "https://new/"), offer("0.3", "https://old/")], None, ("https://new/", "1.0")),
+        ([offer("0.3", "https://old/"), offer("1.0", "https://new/")], None, ("https://old/", "0.3")),
+        ([offer("0.3", "https://old/"), offer("1.0", "https://new/")], "1.0", ("https://new/", "1.0")),
+        ([offer("1.1", "https://next/"), offer("1.0", "https://new/")], None, ("https://new/", "1.0")),
+        ([offer("1.1", "https://next/")], None, ("https://next/", "1.0")),
         ([offer("0.3", "https://old/"), offer("1.0", "https://new/")], "0.3", ("https://old/", "0.3")),
         ([offer("1.0", "a:1", "GRPC"), offer("0.2.5")], None, ("https://a.example/", "0.3")),
         ([offer("1.0", "http://0.0.0.0:8000/rpc")], None, ("https://a.example/rpc", "1.0")),
         ([offer("1.0", "http://localhost:5432/rpc")], None, ("https://a.example/rpc", "1.0")),
     ],
 )
-def test_the_endpoint_is_the_highest_version_at_a_usable_url(offers, wanted, chosen):
+def test_the_endpoint_is_the_first_that_we_speak_at_a_usable_url(offers, wanted, chosen):
     assert choose_endpoint({"supportedInterfaces": offers}, f"https://a.example{CARD}", wanted)[:2] == chosen
 
 
@@ -105,7 +109,8 @@ def test_agent_stack_is_never_sent_a_blocking_call(stub):
     stub.show(card(stub.url, capabilities={"streaming": True, "extensions": extensions}))
     bodies = iter([sse([f.status("input-required")]), envelope(f.task("input-required"))])
     stub.on_post = lambda handler: handler.answer(next(bodies))
-    [answer] = RemoteAgent(stub.url).send(Send(user_message(HI)))
+    with connected(stub.url) as agent:
+        [answer] = agent.send(Send(user_message(HI)))
     assert answer.json == f.task("input-required")
     assert [seen.body["method"] for seen in stub.requests[1:]] == ["message/stream", "tasks/get"]
 
@@ -113,7 +118,8 @@ def test_agent_stack_is_never_sent_a_blocking_call(stub):
 def test_a_list_is_followed_through_its_pages(stub):
     pages = iter([{"tasks": [f.task(id=name)], "nextPageToken": name} for name in "abc"])
     stub.on_post = lambda handler: handler.answer(envelope(next(pages)))
-    page, document = RemoteAgent(stub.url).tasks(List(), limit=2)
+    with connected(stub.url) as agent:
+        page, document = agent.tasks(List(), limit=2)
     assert [task.id for task in page.tasks] == [task["id"] for task in document["tasks"]] == ["a", "b"]
     assert stub.requests[-1].body["params"]["pageToken"] == "a"
 
@@ -185,15 +191,15 @@ def test_a_stream_that_stays_open_after_its_end_is_not_waited_for(stub):
 def test_a_probe_gives_and_saves_the_exact_bytes(stub, tmp_path):
     odd = b": hello\r\n\r\n" + sse(f.turn()).replace(b"\n", b"\r\n").replace(b"data: ", b"data:")
     stub.streams(odd)
-    with Probe(RemoteAgent(stub.url), tmp_path / "out.sse") as probe:
-        chunks = [item.data for item in probe.turn(HI) if isinstance(item, Chunk)]
+    with connected(stub.url) as agent, CaptureFile(tmp_path / "out.sse") as capture:
+        chunks = [item.data for item in agent.probe(capture)("Hi") if isinstance(item, Chunk)]
     assert b"".join(chunks) == (tmp_path / "out.sse").read_bytes() == odd
 
 
 def probed(url):
     names = []
-    with pytest.raises(AgentctlError) as caught:
-        for item in Probe(RemoteAgent(url)).turn(HI):
+    with connected(url) as agent, pytest.raises(AgentctlError) as caught:
+        for item in agent.probe()("Hi"):
             names += [finding.name for finding in getattr(item, "findings", ())]
     return names, caught.value.exit_code
 

@@ -6,7 +6,7 @@ from agentctl.client.capture_file import CaptureFile
 from agentctl.client.saving import safe_name, save_files
 from agentctl.errors import AgentctlError
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part
-from agentctl.protocol.reply import Reply
+from agentctl.transcript.reply import Reply
 
 
 def file(name, raw=b"new"):

@@ -1,6 +1,7 @@
 """Tasks outlive saves, and broken code gives errors rather than old answers."""
 
 import re
+import sys
 
 import psutil
 import pytest
@@ -28,18 +29,25 @@ def test_tasks_finish_on_the_code_that_they_began_with_and_then_their_worker_exi
     assert (project.folder / ".agentctl").exists() == (not flags)
 
 
-def test_past_sixteen_old_workers_the_oldest_is_retired(dev, project):
-    server = dev()
-    client, tasks = server.client(), []
+def test_no_number_of_saves_drops_a_waiting_task(dev, project):
+    client, tasks = dev().client(), []
     for number in range(19):
         project.save(number, options=f"resumable={number == 1}")
         tasks.append(client.send("ask")["id"])
-    server.wait_for_log("(?s)(Retired the oldest.*){2}")
-    eventually(lambda: "was retired" in client.get(tasks[0]).text)
-    assert client.get(tasks[0]).state == "failed"
-    eventually(lambda: len(psutil.Process(server.process.pid).children()) == 16 + 3)
-    assert client.send("yes", taskId=tasks[1]).text == "18"
-    assert client.send("yes", taskId=tasks[2]).text == "2"
+    assert [client.send("yes", taskId=task_id).text for task_id in tasks] == list(map(str, range(19)))
+
+
+def test_at_the_limit_of_old_workers_a_new_task_is_refused_and_the_old_ones_live(launch, project):
+    lowered = "from agentctl.dev import supervisor; supervisor.MAX_OLD_WORKERS = 2; import agentctl.__main__"
+    client = launch([sys.executable, "-c", lowered, "dev", "--port", "0"], project.folder).client()
+    tasks = []
+    for number in (2, 3):
+        tasks.append(client.send("ask")["id"])
+        project.save(number)
+    with refused(-32603, "Answer or cancel some of them"):
+        client.send()
+    assert [client.send("yes", taskId=task_id).text for task_id in tasks] == ["1", "2"]
+    assert client.send().text == "3"
 
 
 def test_a_broken_save_is_an_error_for_new_tasks_and_only_local_callers_learn_why(dev, project, version):

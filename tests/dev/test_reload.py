@@ -1,7 +1,9 @@
 """After a save, no new task runs old code."""
 
 import os
+import re
 import site
+import subprocess
 import sys
 import threading
 import venv
@@ -11,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support.processes import eventually
-from tests.support.wire import text_in
+from tests.support.wire import Client, refused, text_in
 
 
 def reloads(server):
@@ -186,3 +188,48 @@ def test_a_hundred_saves_under_traffic_fail_no_request_and_leak_nothing(dev, pro
     assert answers == sorted(answers)
     assert len(set(answers)) > 20
     eventually(lambda: at_rest() <= descriptors + 5)  # one more client, and store readers that open as needed
+
+
+def test_a_save_to_any_of_very_many_modules_is_seen_by_the_next_request(dev, project):
+    for number in range(400):
+        project.write(f"parts/m{number}.py", "value = 0")
+    project.save("last.value", "import importlib\nfor n in range(400): last = importlib.import_module(f'parts.m{n}')")
+    client = dev().client()
+    assert client.send().text == "0"
+    for value in range(1, 4):
+        project.write("parts/m399.py", f"value = {value}")
+        assert client.send().text == str(value)
+
+
+def test_a_prompt_outside_the_project_reloads_and_so_does_a_new_one_beside_it(dev, project):
+    project.write("../prompts/a.txt", "one")
+    project.save("prompt", "prompt = '+'.join(p.read_text() for p in sorted(pathlib.Path('../prompts').iterdir()))")
+    client = dev().client()
+    assert client.send().text == "one"
+    project.write("../prompts/a.txt", "two")
+    assert client.send().text == "two"
+    project.write("../prompts/b.txt", "three")
+    assert client.send().text == "two+three"
+
+
+def test_a_pyproject_with_a_list_of_tools_is_an_error_until_it_is_mended(dev, project):
+    client = dev().client()
+    assert client.send().text == "1"
+    project.write("pyproject.toml", "[[tool]]")
+    with refused(-32603, "is not a table"):
+        client.send()
+    project.write("pyproject.toml", "")
+    assert client.send().text == "1"
+
+
+def test_dev_goes_on_when_no_one_reads_its_log(dev, project):
+    project.save("print('printed') or 1")
+    server = dev("--frames", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    with server.process.stdout as log:
+        client = Client(next(found[0] for line in log if (found := re.search(r"http://\S+", line.decode()))))
+    assert client.send("yes", taskId=client.send("ask")["id"]).text == "1"
+    project.save("=")
+    with refused(-32603, "SyntaxError"):
+        client.send()
+    project.save(2)
+    assert text_in(client.stream()) == "2"

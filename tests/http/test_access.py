@@ -3,13 +3,17 @@
 import json
 import time
 import uuid
+from datetime import UTC, datetime
 
 import jwt
 import pytest
+from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
+from starlette.testclient import TestClient
 
-from agentctl.errors import UsageError
+from agentctl import Server
+from agentctl.errors import AuthorError, UsageError
 from agentctl.http.guards import require_auth_if_exposed
 from agentctl.settings import Settings
 from tests.support.processes import LAB_AGENT
@@ -84,7 +88,7 @@ def token(key, algorithm, headers=None, **claims):
 def test_a_jwt_must_be_signed_current_and_for_this_agent(serve, kind):
     key, other, algorithm = ed25519.Ed25519PrivateKey.generate(), ed25519.Ed25519PrivateKey.generate(), "EdDSA"
     pem = key.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    jwk = json.loads(jwt.algorithms.OKPAlgorithm.to_jwk(key.public_key())) | {"kid": "k"}
+    jwk = ed25519_jwk(key, "k")
     with Receiver(lambda request: (200, {}, json.dumps({"keys": [jwk]}))) as issuer:
         source = f"jwks_url={issuer.url!r}" if kind == "jwks" else repr(pem)
         if kind == "secret":
@@ -120,3 +124,110 @@ def test_binding_beyond_loopback_needs_auth_or_saying_so(host, is_open):
             require_auth_if_exposed(Settings(host=host), has_auth=False)
     else:
         require_auth_if_exposed(Settings(host=host), has_auth=False)
+
+
+def ed25519_jwk(key, name):
+    return json.loads(jwt.algorithms.OKPAlgorithm.to_jwk(key.public_key())) | {"kid": name}
+
+
+def test_a_certificate_is_a_key(serve):
+    key, name, now = ed25519.Ed25519PrivateKey.generate(), x509.Name([]), datetime.now(UTC)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now).sign(key, None)
+    server = serve(with_auth(f"auth = JWT({certificate.public_bytes(serialization.Encoding.PEM)!r}, audience='agent')"))
+    assert caller_seen(server, token(key, "EdDSA"))[0] == "ada"
+
+
+def test_keys_come_by_way_of_a_discovery_document_and_a_rotated_one_works_at_once(serve):
+    keys = []
+
+    def publish(request):
+        document = {"keys": keys} if request.path == "/keys" else {"jwks_uri": f"{issuer.url}keys"}
+        return 200, {}, json.dumps(document)
+
+    with Receiver(publish) as issuer:
+        server = serve(
+            with_auth(f"auth = JWT(jwks_url='{issuer.url}.well-known/openid-configuration', audience='agent')")
+        )
+        for name in ("first", "second", "second"):
+            key = ed25519.Ed25519PrivateKey.generate()
+            keys[:] = [ed25519_jwk(key, name)]
+            assert caller_seen(server, token(key, "EdDSA", {"kid": name}))[0] == "ada"
+        fetches = len(issuer.requests)
+        assert caller_seen(server, token(key, "EdDSA", {"kid": name}))[0] == "ada"
+        assert len(issuer.requests) == fetches
+
+
+def test_keys_that_cannot_be_read_are_the_servers_fault_and_logged(serve):
+    with Receiver(lambda request: (200, {}, "<html>")) as issuer:
+        server = serve(with_auth(f"auth = JWT(jwks_url={issuer.url!r}, audience='agent')"))
+        with refused(-32603, "reference"):
+            server.client(Authorization=f"Bearer {token(ed25519.Ed25519PrivateKey.generate(), 'EdDSA')}").send()
+    server.wait_for_log("Cannot get the signing keys from")
+
+
+@pytest.mark.parametrize("command", ["serve", "dev"])
+def test_the_log_says_why_a_token_was_refused_and_the_client_is_not_told(serve, command):
+    server = serve(with_auth(f"auth = JWT({'k' * 32!r})"), command=command)
+    reasons = {
+        token("k" * 32, "HS256"): r"audience 'agent'\. If that is this agent, pass it as JWT\(audience=",
+        token("k" * 32, "HS256", exp=1): "expired",
+        token("o" * 32, "HS256"): "Signature verification failed",
+        "": "no bearer token",
+    }
+    for sent, reason in reasons.items():
+        with refused(-32600, "This agent needs valid credentials. Its card says which kind."):
+            server.client(Authorization=f"Bearer {sent}".strip()).send()
+        server.wait_for_log(reason)
+        assert not sent or sent not in server.log
+
+
+@pytest.mark.parametrize(
+    ("scheme", "challenge"),
+    [
+        ({"type": "http", "scheme": "basic"}, 'Basic realm="agent"'),
+        ({"type": "apiKey", "in": "header", "name": "X-Key"}, 'ApiKey in="header", name="X-Key"'),
+        ({"type": "openIdConnect", "openIdConnectUrl": "https://id.example"}, "Bearer"),
+        ({"type": "mutualTLS"}, None),
+    ],
+)
+def test_a_refusal_asks_for_the_cards_scheme(scheme, challenge):
+    server = Server(auth=lambda request: None, auth_scheme=scheme)
+    server.agent()(lambda: "hi")
+    with TestClient(server.create_app(store="memory")) as client:
+        response = client.post("/", json={})
+    assert (response.status_code, response.headers.get("www-authenticate")) == (401, challenge)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "said"),
+    [
+        ({"type": "bearer"}, "unknown type 'bearer'"),
+        ({"type": "apiKey"}, "needs 'in' and 'name'"),
+        ("basic", "unknown"),
+    ],
+)
+def test_a_scheme_that_no_client_could_follow_fails_at_load(scheme, said):
+    with pytest.raises(AuthorError, match=said):
+        Server(auth=lambda request: None, auth_scheme=scheme)
+
+
+def test_a_skills_input_modes_are_taken_and_its_security_is_on_the_card(serve):
+    client = serve("""
+        from agentctl import Server
+        server = Server(auth=lambda request: "ada")
+        skill = {"id": "scan", "inputModes": ["image/png"], "security": [{"staff_login": ["scan:run"]}]}
+        @server.agent(default_input_modes=["text/plain"], skills=[skill])
+        def agent(message):
+            return message.files[0].media_type
+    """).client()
+
+    def send(media_type):
+        return client.send(parts=[{"kind": "file", "file": {"bytes": "AA==", "mimeType": media_type}}])
+
+    assert send("image/png").text == "image/png"
+    with refused(-32005, "takes text/plain, image/png"):
+        send("image/gif")
+    card = client.http.get(client.url + ".well-known/agent-card.json").json()
+    assert card["skills"][0]["security"] == [{"staff_login": ["scan:run"]}]
+    assert card["skills"][0]["securityRequirements"] == [{"schemes": {"staff_login": {"list": ["scan:run"]}}}]
+    assert card["securitySchemes"]["staff_login"] == card["securitySchemes"]["default"]

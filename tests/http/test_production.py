@@ -1,13 +1,19 @@
 """`serve` as an operator meets it: workers, probes, logs, hooks, spans and mounting."""
 
+import asyncio
 import json
 import socket
 import sys
 import textwrap
+from contextlib import asynccontextmanager
 
 import psutil
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
 
+from agentctl import InputRequired, Server
 from tests.support.postgres import free_port
 from tests.support.processes import LAB_AGENT, agentctl, eventually
 from tests.support.wire import Client, read_until, text_in
@@ -43,7 +49,7 @@ def test_a_card_and_a_task_need_none_of_what_is_slow_to_import(serve):
     assert client.http.get(client.url + ".well-known/agent-card.json").json()["name"] == "imported"
     modules = set(client.send().parts[0]["data"]["modules"])
     assert "uvicorn" in modules
-    assert not modules & {"a2a", "httpx", "pydantic", "rich", "starlette.requests", "starlette.routing"}
+    assert not modules & {"a2a", "httpx", "pydantic", "rich"}
 
 
 def workers_of(server):
@@ -192,3 +198,96 @@ def test_each_task_is_a_span_under_the_callers_trace_with_the_agents_spans_insid
     assert step["parent_id"] == span["context"]["span_id"]
     assert (span["attributes"]["a2a.task.id"], span["attributes"]["a2a.task.state"]) == (task["id"], "failed")
     assert (span["status"]["status_code"], span["attributes"]["error.type"]) == ("ERROR", "KeyError")
+
+
+def test_a_replacement_worker_that_cannot_start_does_not_end_the_others(serve):
+    source = textwrap.dedent(HOOKS).replace('pool.append("connected")', 'assert not Path("down").exists()')
+    server = serve(source, "--workers", "2")
+    server.wait_for_log("(?s)Serving.*Serving")
+    server.touch("down")
+    workers_of(server)[0].kill()
+    server.wait_for_log("A worker could not start.*hook connect")
+    assert server.client().send().state == "input-required"
+    (server.folder / "down").unlink()
+    server.wait_for_log("(?s)could not start.*Serving")
+
+
+def test_a_mounted_app_under_a_bare_test_client_starts_once_and_keeps_waiting_tasks():
+    events = []
+
+    @asynccontextmanager
+    async def lifespan(server):
+        events.append("open")
+        yield
+        events.append("close")
+
+    server = Server(lifespan=lifespan)
+    server.on_startup(lambda: events.append("startup"))
+    server.on_shutdown(lambda: events.append("shutdown"))
+
+    @server.agent()
+    async def agent(text: str):
+        yield f"You said {(yield InputRequired('?'))}."
+
+    app = server.create_app(store="memory")
+    host = Starlette(routes=[Mount("/calc", app)], lifespan=app.lifespan)
+    client = Client("/calc/")
+    client.http = TestClient(host)
+    assert text_in(client.stream("yes", taskId=client.send()["id"])) == "You said yes."
+    assert events == ["open", "startup"]
+    with TestClient(host) as client.http:
+        assert client.send("no", taskId=client.send()["id"]).text == "You said no."
+    assert events == ["open", "startup", "shutdown", "close"] * 2
+
+
+def test_a_lifespan_that_breaks_while_serving_makes_the_server_unready(serve):
+    server = serve("""
+        import asyncio, contextlib, pathlib
+        from agentctl import Server
+        async def connection():
+            while not pathlib.Path("break").exists():
+                await asyncio.sleep(0.01)
+            raise OSError("The tool server died")
+        @contextlib.asynccontextmanager
+        async def lifespan():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(connection())
+                yield
+        server = Server(lifespan=lifespan())
+        server.agent()(lambda: "hi")
+    """)
+    http = server.client().http
+    assert http.get(server.url + "readyz").status_code == 200
+    server.touch("break")
+    server.wait_for_log("The tool server died")
+    assert http.get(server.url + "readyz").status_code == 503
+
+
+def test_a_log_handler_that_raises_hangs_no_request(serve):
+    client = serve(
+        "import logging\n"
+        "class Failing(logging.Handler):\n"
+        "    def emit(self, record): assert not record.msg.startswith(('Task', '%s failed'))\n"
+        "logging.getLogger('agentctl').addHandler(Failing())\n" + LAB_AGENT
+    ).client()
+    assert client.send("yes", taskId=client.send("ask")["id"]).text == "[0:yes]"
+    assert client.send("raise").state == "failed"
+
+
+def test_under_an_open_test_client_the_agent_runs_on_its_hosts_loop():
+    loops = []
+
+    @asynccontextmanager
+    async def hosts_own(app):
+        loops.append(asyncio.get_running_loop())
+        yield
+
+    async def agent():
+        return str(loops == [asyncio.get_running_loop()])
+
+    server, client = Server(), Client("/")
+    server.agent()(agent)
+    with TestClient(
+        Starlette(routes=[Mount("", server.create_app(store="memory"))], lifespan=hosts_own)
+    ) as client.http:
+        assert client.send().text == "True"

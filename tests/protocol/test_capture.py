@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agentctl.errors import AgentctlError
-from agentctl.protocol.capture import CaptureReader, Head
+from agentctl.protocol.wire.capture import CaptureReader, Head
 from tests.support.peers import Frames, card, envelope, found, readings_of, sse
 
 TEXT = 'é\u2028 } { " \\ ] data: \n'

@@ -5,13 +5,12 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentctl.protocol.checks.wire import decode
-from agentctl.protocol.frames import Framer, as_frame
-from agentctl.protocol.jsonrpc import dump_result
-from agentctl.protocol.lifecycle import STATES
-from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Task, Token
+from agentctl.checks.wire import decode
+from agentctl.protocol.model import STATES, Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Task, Token
 from agentctl.protocol.values import nests_past
-from agentctl.protocol.versions import CODECS
+from agentctl.protocol.wire.frames import Framer, as_frame
+from agentctl.protocol.wire.jsonrpc import dump_result
+from agentctl.protocol.wire.versions import CODECS
 from tests.support.wire import results_in
 
 codecs = st.sampled_from(list(CODECS.values()))

@@ -12,7 +12,7 @@ from agentctl.runtime.driver import drive
 class SlowOutput:
     """It is slower than the agent, as a commit is, so that yields pile up behind it."""
 
-    is_traced = False
+    is_traced = is_over = False
 
     def __init__(self):
         self.translator = Translator("T", "C", Stamps())

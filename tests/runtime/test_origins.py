@@ -1,4 +1,4 @@
-from agentctl.runtime.origins import origin_of
+from agentctl.runtime.observer import origin_of
 
 
 def test_the_same_code_in_two_files_is_placed_in_each():

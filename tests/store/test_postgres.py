@@ -4,9 +4,10 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
-from tests.support.postgres import PASSWORD, free_port
+from tests.support.postgres import PASSWORD, Proxy, free_port
 from tests.support.processes import LAB_AGENT, agentctl, eventually
 from tests.support.wire import RpcFailure, read_until, text_in
 
@@ -88,3 +89,59 @@ def test_a_store_that_cannot_be_opened_gives_the_cause_and_never_the_password(po
     assert done.returncode == 1
     assert said in done.stderr
     assert PASSWORD not in done.stderr
+
+
+def test_an_outage_longer_than_the_lease_fails_no_task_of_a_live_replica(lab, postgres):
+    url = postgres.new_database()
+
+    def start(proxy):
+        return lab("--store", url.replace(f":{postgres.port}/", f":{proxy.port}/"), env={"AGENTCTL_LEASE": "3"})
+
+    with Proxy(postgres.port) as early, Proxy(postgres.port) as late:
+        first, second = start(early), start(late)
+        waiting = [(server, server.client().send("ask")["id"]) for server in (first, second) * 3]
+        client = second.client()
+        with client.open("stream", client.message("gate open")) as results, psycopg.connect(url, autocommit=True) as db:
+            read_until(results, "before")
+            for proxy in (early, late):
+                proxy.cut()
+            second.touch("open")
+            live = "SELECT 1 FROM agentctl_owners WHERE renewed + lease > clock_timestamp()"
+            eventually(lambda: not db.execute(live).fetchall())
+            early.mend()
+            eventually(lambda: db.execute(live).fetchall())
+            assert first.client().get(waiting[1][1]).state == "input-required"  # Its owner has yet to come back.
+            late.mend()
+            assert list(results)[-1].state == "completed"
+        assert {server.client().send("yes", taskId=task_id).text for server, task_id in waiting} == {"[0:yes]"}
+
+
+def test_a_commit_whose_answer_is_lost_is_not_written_twice(lab, postgres):
+    url = postgres.new_database()
+    with Proxy(postgres.port) as proxy:
+        client = lab("--store", url.replace(f":{postgres.port}/", f":{proxy.port}/")).client()
+        for skipped in range(2):
+            client.send()
+            proxy.lose_answer_to(b"COMMIT", skipped)
+            task = client.send("tokens 3")
+            assert (proxy.losses, task.text) == (skipped + 1, "0 1 2 ")
+            assert client.get(task["id"]).history == [("user", "tokens 3"), ("agent", "0 1 2 ")]
+
+
+def test_entries_that_the_database_rejects_fail_only_their_own_task(lab, postgres):
+    url = postgres.new_database()
+    server = lab("--store", url)
+    clients = [server.client() for _ in range(8)]
+    tasks = [client.start("gate open")["id"] for client in clients]
+    with psycopg.connect(url, autocommit=True) as db:
+        rule = f"CHECK (task_id <> '{tasks[0]}' OR position('after' IN entries) = 0)"
+        db.execute(f"ALTER TABLE agentctl_log ADD {rule} NOT VALID")
+    server.touch("open")
+    eventually(lambda: "working" not in {clients[0].get(task_id).state for task_id in tasks})
+    assert [clients[0].get(task_id).state for task_id in tasks] == ["failed"] + ["completed"] * 7
+
+
+def test_a_sql_ascii_database_works(lab, postgres):
+    client = lab("--store", postgres.new_database("ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0")).client()
+    task = client.send("sí ☃", taskId=client.send("ask", contextId="diálogo")["id"])
+    assert (client.get(task["id"]).text, task["contextId"]) == ("[0:sí ☃]", "diálogo")

@@ -8,13 +8,15 @@ from contextlib import closing
 
 import pytest
 
+from agentctl.state_folder import find_stores
 from tests.support.processes import LAB_AGENT, agentctl, eventually
 from tests.support.wire import RpcFailure, read_until, refused, text_in
 
 
 @pytest.fixture
 def file(tmp_path):
-    return tmp_path / ".agentctl" / "tasks.db"
+    """The default store of the test's project."""
+    return find_stores(tmp_path, may_create=True) / "tasks.db"
 
 
 def stopped(server):
@@ -92,8 +94,10 @@ def test_a_locked_store_gives_errors_and_no_false_completion_and_a_question_stan
         server.touch("open")
         with refused(-32603, "is locked by another program"):
             client.send("lost", taskId=waiting)
+        states = []
         with refused(-32603, "is locked by another program"):
-            assert "completed" not in [result.state for result in results]
+            states.extend(result.state for result in results)
+        assert states == ["working"]
     assert client.get(running).text == "The task's output could not be stored, so it was stopped."
     assert text_in(client.stream("kept", taskId=waiting)) == "[0:kept]"
 
@@ -107,9 +111,12 @@ def test_a_full_disk_gives_an_error_and_no_false_completion(lab):
     kept = client.send("hello")
     with client.open("stream", client.message("flood 5000"), strict=False) as results:
         task_id = next(results)["id"]
+        states = []
         with pytest.raises(RpcFailure, match="disk"):
-            assert "completed" not in [result.state for result in results]
+            states.extend(result.state for result in results)
+        assert set(states) == {"working"}
     server.wait_for_log("Check that its disk has room")
+    eventually(lambda: client.http.get(client.url + "readyz").status_code == 503)
     server.kill()
     client = lab().client()
     assert client.get(task_id).state == "failed"

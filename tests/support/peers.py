@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from agentctl.protocol.checks import CaptureChecker
+from agentctl.checks import CaptureChecker
 from tests.support.processes import AGENTCTL
 from tests.support.requirements import JS_FOLDER, node
 

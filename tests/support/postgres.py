@@ -5,6 +5,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -48,12 +50,68 @@ class PostgresServer:
     def url(self, database):
         return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"test{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
     def close(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
         shutil.rmtree(self._folder)
+
+
+class Proxy:
+    """Passes loopback connections on to a port, until it is told to break them."""
+
+    def __init__(self, port):
+        self.losses = 0
+        self._target = "127.0.0.1", port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets, self._is_cut, self._lost_request, self._skipped = [], False, None, 0
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.cut()
+        self._listener.close()
+
+    def cut(self):
+        self._is_cut = True
+        while self._sockets:
+            with self._sockets.pop() as end, suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def mend(self):
+        self._is_cut = False
+
+    def lose_answer_to(self, request, skipped):
+        """Deliver a request, after `skipped` others like it, and break its connection before the answer."""
+        self._lost_request, self._skipped = request, skipped
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                if self._is_cut:
+                    client.close()
+                    continue
+                ends = client, socket.create_connection(self._target)
+                self._sockets += ends
+                for pair in (ends, ends[::-1]):
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=[*pair, pair is ends], daemon=True).start()
+
+    def _pump(self, source, destination, is_request):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                if is_request and self._lost_request and self._lost_request in data:
+                    self._skipped -= 1
+                    if self._skipped < 0:
+                        self._lost_request, self.losses = None, self.losses + 1
+                        source.shutdown(socket.SHUT_RDWR)
+                destination.sendall(data)
+            destination.shutdown(socket.SHUT_WR)

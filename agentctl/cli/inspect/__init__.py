@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from agentctl.cli.command import with_option_groups
-from agentctl.cli.inspect.options import Options
+from agentctl.cli.inspect.options import InspectOptions
 from agentctl.errors import AgentctlError, UsageError
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
 
 
 @with_option_groups
-def inspect(options: Options) -> None:
+def inspect(options: InspectOptions) -> None:
     """Show and check frames: of a local agent, a running agent, a capture, or every yield type."""
     from agentctl.cli.environment import enter_project_environment
-    from agentctl.cli.inspect.kinds import kind_of
+    from agentctl.cli.inspect.options import kind_of
     from agentctl.cli.terminal import data_stream, warn
     from agentctl.project import find_target
 
@@ -39,12 +39,12 @@ def inspect(options: Options) -> None:
     if kind.module:
         _check(kind.module, options)
     else:
-        from agentctl.cli.views.catalog import show_catalog
+        from agentctl.cli.views.yields import show_catalog
 
         show_catalog(options.a2a_version or "0.3", "pretty" if options.pretty else options.output)
 
 
-def _check(module: str, options: Options) -> None:
+def _check(module: str, options: InspectOptions) -> None:
     report = _report(options)
     try:
         with ExitStack() as resources:
@@ -59,7 +59,7 @@ def _check(module: str, options: Options) -> None:
     raise typer.Exit(0 if report.has_passed else 1)
 
 
-def _report(options: Options) -> "Report":
+def _report(options: InspectOptions) -> "Report":
     from agentctl.cli.views.report import JsonReport, Report, WireReport
 
     if options.output == "json":

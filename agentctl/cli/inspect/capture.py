@@ -8,17 +8,17 @@ from io import BufferedReader
 from pathlib import Path
 from typing import cast
 
-from agentctl.cli.inspect.options import Options
+from agentctl.checks import CaptureChecker, Reading
+from agentctl.cli.inspect.options import InspectOptions
 from agentctl.cli.views.report import Report
 from agentctl.client.capture_file import CaptureFile
 from agentctl.errors import AgentctlError, UsageError
-from agentctl.protocol.checks import CaptureChecker, Reading
-from agentctl.protocol.frames import as_frame
+from agentctl.protocol.wire.frames import as_frame
 
 _CHUNK_BYTES = 2**16
 
 
-def read(options: Options, report: Report, resources: ExitStack) -> None:
+def read(options: InspectOptions, report: Report, resources: ExitStack) -> None:
     """Whatever form it has, its frames are passed on as plain SSE."""
     name = options.target or "-"
     file = resources.enter_context(_open(name, options.save))

@@ -1,18 +1,22 @@
-"""What `inspect` takes."""
+"""What `inspect` takes, and which kind of target that names."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Option
 
-from agentctl.cli.client_options import ApiKey, Bearer, Data, File, Header, Timeout
+from agentctl.cli.client_options import ApiKey, Bearer, Data, Extension, File, Header, MessageMetadata, Timeout
+from agentctl.errors import UsageError
+from agentctl.project import Project
 
 
 def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
 
 
-class Options(NamedTuple):
+class InspectOptions(NamedTuple):
     target: Annotated[
         str | None,
         Argument(
@@ -26,6 +30,7 @@ class Options(NamedTuple):
     reply: Annotated[list[str] | None, Option(metavar="TEXT", help="Answer a question. Repeatable.")] = None
     file: File = None
     data: Data = None
+    message_metadata: MessageMetadata = None
     catalog: Annotated[bool, _option("Other targets", "Every yield type and its frames.", "--catalog")] = False
     last: Annotated[bool, _option("Other targets", "The newest task that `dev` has stored.", "--last")] = False
     task_id: Annotated[
@@ -37,7 +42,7 @@ class Options(NamedTuple):
         Literal["sse", "json"], _option("Output", "json is one object: frames and findings.", "--output", "-o")
     ] = "sse"
     a2a_version: Annotated[
-        Literal["0.3", "1.0"] | None, _option("Output", "The wire. Default: 0.3, or a running agent's highest.")
+        Literal["0.3", "1.0"] | None, _option("Output", "The wire. Default: 0.3, or a running agent's choice.")
     ] = None
     stable: Annotated[bool, _option("Output", "The same ids and times on every local run.", "--stable")] = False
     save: Annotated[Path | None, _option("Output", "Also write the exact bytes here.", metavar="FILE")] = None
@@ -48,4 +53,56 @@ class Options(NamedTuple):
     bearer: Bearer = None
     api_key: ApiKey = None
     timeout: Timeout = None
+    extension: Extension = None
     context_id: Annotated[str | None, _option("Connection", "Go on with this conversation.", metavar="ID")] = None
+
+
+_ADDRESS = re.compile(r"(?i)\w\w+://|(\[[\da-f:]+\]|[\w.-]+):\d+(/|$)")
+_CAPTURE_NAME = re.compile(r"(?i)\.(sse|json|jsonl|ndjson|txt|log)$")
+_SENDING = {"message", "reply", "file", "data", "message_metadata", "extension", "timeout"}
+
+
+class TargetKind(NamedTuple):
+    name: str
+    module: str | None  # that reads it. The catalog is only shown
+    takes: set[str]  # of the options that are not for every kind
+
+    def idle_flags(self, options: InspectOptions) -> list[str]:
+        others = {name for kind in _KINDS for name in kind.takes} - self.takes
+        return [f"--{name.replace('_', '-')}" for name in sorted(others) if getattr(options, name)]
+
+
+_CATALOG = TargetKind("the catalog", None, {"a2a_version", "stable"})
+_LOCAL = TargetKind("a local agent", "local", {"a2a_version", "stable", "save", *_SENDING})
+_REMOTE = TargetKind("a running agent", "remote", {"a2a_version", "save", "header", "task_id", "context_id", *_SENDING})
+_CAPTURE = TargetKind("a capture", "capture", {"partial", "save"})
+_STORED = TargetKind("a stored task", "stored", {"a2a_version", "save", "task_id", "store"})
+_KINDS = _CATALOG, _LOCAL, _REMOTE, _CAPTURE, _STORED
+
+
+def kind_of(options: InspectOptions) -> TargetKind:
+    target, kind = options.target or "", _LOCAL
+    if _ADDRESS.match(target) and not Path(target[:200]).exists():
+        kind = _REMOTE
+    elif _is_capture(target):
+        kind = _CAPTURE
+    beside_catalog = options.catalog and (target or options.last or options.task_id)
+    beside_last = options.last and (kind is not _LOCAL or options.task_id)
+    if beside_catalog or beside_last:
+        raise UsageError("That names two things to inspect.", "Give one of TARGET, --catalog, --last or --task-id.")
+    if kind is _LOCAL and (options.last or options.task_id is not None):
+        return _STORED
+    is_for_an_agent = target or options.check or options.strict or any(getattr(options, name) for name in _SENDING)
+    return _CATALOG if options.catalog or not (is_for_an_agent or _has_agent_here()) else kind
+
+
+def _is_capture(target: str) -> bool:
+    """Any file that is not Python. One that is missing goes by its name, so that the error speaks of a file."""
+    if os.path.exists(target):  # noqa: PTH110  (Path.exists raises for a name that is too long)
+        return not (Path(target).is_dir() or target.lower().endswith(".py"))
+    return target == "-" or bool(_CAPTURE_NAME.search(target))
+
+
+def _has_agent_here() -> bool:
+    project = Project.around(Path.cwd())
+    return "agent" in project.config or any((home / "agent.py").is_file() for home in (Path.cwd(), project.root))

@@ -6,16 +6,8 @@ from rich.segment import Segment
 
 from agentctl.printable import printable
 
-__all__ = ["STATE_STYLES", "Fitted", "count", "size"]
+__all__ = ["Fitted", "count", "size"]
 
-STATE_STYLES = {
-    "completed": "green",
-    "input-required": "yellow",
-    "auth-required": "yellow",
-    "failed": "red",
-    "rejected": "red",
-    "canceled": "red",
-}
 _ASCII = str.maketrans("╭╰│┃▌┆⋮─━•·…–→▸●✓✗▲", ",`|||::-=*-~->>*+x!")  # noqa: RUF001
 
 

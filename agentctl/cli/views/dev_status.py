@@ -3,10 +3,11 @@
 import os
 import shlex
 import time
+from pathlib import Path
 
 from agentctl import __version__
-from agentctl.cli.terminal import duration, err, note, safe
-from agentctl.dev.status import DevStatus
+from agentctl.cli.terminal import duration, err, note, safe, survive_closed_stderr
+from agentctl.playground.status import DevStatus
 from agentctl.project import Target
 from agentctl.protocol.addresses import local_url
 from agentctl.protocol.card import first_example
@@ -21,6 +22,7 @@ class StatusLines:
         self._settings = settings
         self._is_quiet = is_quiet
         self._has_banner = self._was_broken = False
+        survive_closed_stderr()
 
     def settled(self, status: DevStatus) -> None:
         is_first = self._show_banner(status)
@@ -56,7 +58,7 @@ class StatusLines:
         command = ["agentctl", "send", first_example(card or {})]
         if (settings.host, settings.port) != (Settings().host, Settings().port):
             command += ["-a", url]
-        store = os.path.relpath(settings.store) if is_file_store(settings.store) else settings.store.partition(":")[0]
+        store = _short_path(settings.store) if is_file_store(settings.store) else settings.store.partition(":")[0]
         rows = [
             ("Agent", f"{card['name']}" if card else str(self._target), f"in {self._target}" if card else ""),
             ("URL", url, "open it for the playground"),
@@ -72,3 +74,10 @@ class StatusLines:
             console.print(safe(f"  {label:<6}", "dim"), safe(value, style), *aside_text, soft_wrap=True)
         note("\n  Save a file to reload. Ctrl-C stops.\n")
         return True
+
+
+def _short_path(path: str) -> str:
+    for folder, prefix in ((Path.cwd(), ""), (Path(os.path.expanduser("~")), f"~{os.sep}")):  # noqa: PTH111
+        if Path(path).is_relative_to(folder):
+            return f"{prefix}{Path(path).relative_to(folder)}"
+    return path

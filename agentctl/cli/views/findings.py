@@ -11,7 +11,7 @@ from agentctl.cli.terminal import safe
 from agentctl.cli.views.canvas import Fitted, count
 
 if TYPE_CHECKING:
-    from agentctl.protocol.checks import Finding
+    from agentctl.checks import Finding
 
 
 def draw_finding(finding: "Finding") -> RenderableType:

@@ -1,6 +1,5 @@
 """Frames, and the Python that yielded them."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,12 +9,12 @@ from rich.segment import Segment
 from rich.syntax import Syntax
 from rich.text import Text
 
-from agentctl.cli.terminal import safe
-from agentctl.cli.views.canvas import STATE_STYLES, size
-from agentctl.cli.views.document import Document
+from agentctl.cli.terminal import STATE_STYLES, safe
+from agentctl.cli.views.json_view import JsonView
 from agentctl.printable import printable
-from agentctl.protocol.model import ArtifactUpdate, Message, Part, Result, StatusUpdate, Task
-from agentctl.protocol.sensespace import PLACEHOLDER, card_in, placeholder
+from agentctl.protocol.model import ArtifactUpdate, Message, Result
+from agentctl.protocol.sensespace import PLACEHOLDER
+from agentctl.transcript.summary import summarize
 
 _RAIL = "cyan"
 _SIDE_BY_SIDE = 150  # columns, from which a frame's JSON goes beside its headline
@@ -72,7 +71,7 @@ class FrameView:
 
     number: int | None
     headline: Text
-    body: Document | Text | None = None
+    body: JsonView | Text | None = None
     is_yielded: bool = False
     timing: str = ""
 
@@ -83,7 +82,7 @@ class FrameView:
 
     def _lines(self, console: Console, width: int) -> Iterator[RenderableType]:
         title, timing = self.headline.copy(), Text(self.timing, "dim")
-        if width < _SIDE_BY_SIDE or not isinstance(self.body, Document):
+        if width < _SIDE_BY_SIDE or not isinstance(self.body, JsonView):
             room = width - len(timing) - 2 if timing else width
             title.truncate(max(room, 1), overflow="ellipsis")
             yield Text("  ").join([title, timing]) if timing and room > 0 else title
@@ -103,42 +102,21 @@ class FrameView:
 
 
 def headline(result: Result) -> Text:
-    """What kind of frame it is, then two spaces, then the gist of what it says."""
-    match result:
-        case Task():
-            kind, state, gist = "task", result.status.state, Text()
-        case Message():
-            return Text.assemble(("message", "bold"), "  ", gist_of(result.parts))
-        case StatusUpdate():
-            kind, state, message = "status-update", result.status.state, result.status.message
-            has_metadata = bool(result.metadata or (message and message.metadata))
-            gist = gist_of(message.parts) if message and message.parts else Text("metadata" * has_metadata, "cyan")
-        case ArtifactUpdate():
-            flags = " ".join(["append"] * result.append + ["last"] * bool(result.last_chunk))
-            card, name = card_in(result.artifact), result.artifact.name
-            gist = one_line(f"{card.type} card", "magenta") if card else gist_of(result.artifact.parts)
-            if name and name not in gist:
-                gist = Text.assemble(one_line(name), " ", gist)
-            return Text.assemble(("artifact-update", "bold"), (f" {flags}".rstrip(), "yellow"), "  ", gist)
-    return Text.assemble((kind, "bold"), " ", (state, STATE_STYLES.get(state, "blue")), "  " * bool(gist), gist)
+    """Return what kind of frame it is, then two spaces, then a summary of what it says."""
+    kind, text, card_type = summarize(result, quoted=True)
+    text = f"{card_type} card" if card_type else text  # A card's payload is in the JSON below.
+    summary = one_line(text, "magenta" if kind == "card" else "green" if text.startswith('"') else "cyan")
+    summary.highlight_regex(PLACEHOLDER, "magenta")
+    if isinstance(result, Message):
+        title = Text("message", "bold")
+    elif isinstance(result, ArtifactUpdate):
+        flags = " append" * result.append + " last" * bool(result.last_chunk)
+        title = Text.assemble(("artifact-update", "bold"), (flags, "yellow"))
+    else:
+        name, state = "task" if kind == "task" else "status-update", result.status.state
+        title = Text.assemble((name, "bold"), " ", (state, STATE_STYLES.get(state, "blue")))
+    return Text.assemble(title, "  " * bool(summary), summary)
 
 
 def one_line(text: str, style: str = "") -> Text:
     return safe(text[:400].replace("\n", "\\n").replace("\t", "\\t") + "…" * (len(text) > 400), style)
-
-
-def _shortened(tag: re.Match[str]) -> str:
-    return placeholder(f"{tag[1][:8]}…") if len(tag[1]) > 16 else tag[0]
-
-
-def gist_of(parts: list[Part]) -> Text:
-    def gist(part: Part) -> Text:
-        if part.kind == "text":
-            text = one_line(f'"{PLACEHOLDER.sub(_shortened, part.text[:400])}"', "green")
-            text.highlight_regex(PLACEHOLDER, "magenta")
-            return text
-        if part.kind == "data":
-            return Text("data", "cyan")
-        return one_line(f"{part.filename or 'file'} ({'link' if part.raw is None else size(len(part.raw))})", "cyan")
-
-    return Text(" + ").join(map(gist, parts[:8]))

@@ -1,34 +1,37 @@
 """What `-o json` prints for `send` and `task`."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 
 from agentctl.cli.terminal import data_stream
-from agentctl.client.connection import Answer
 from agentctl.client.failures import NoCardError, RefusedError
-from agentctl.client.turn import Turn
+from agentctl.client.remote import Answers
 from agentctl.errors import AgentctlError
-from agentctl.protocol.jsonrpc import Code
+from agentctl.printable import redactor
+from agentctl.protocol.errors import Code
+from agentctl.transcript.reply import Reply
 
 _CODES = {2: "USAGE", 3: "UNREACHABLE", 4: "AUTH_FAILED", 5: "TIMEOUT"}
 
 
-def show_json(turn: Turn, answers: Iterable[Answer], is_stream: bool) -> None:
-    """A line for each frame of a stream. Otherwise the last answer, as one document."""
+async def show_json(reply: Reply, answers: Answers, is_stream: bool) -> None:
+    """Print a line for each frame of a stream, or else the last answer as one document."""
     last = None
-    for last in answers:
-        turn.add(last.result)
-        if is_stream:
-            print_json(last.frame_json, indent=None)
-    turn.finish()
+    async with aclosing(answers):
+        async for last in answers:
+            reply.add(last.result)
+            if is_stream:
+                print_json(last.frame_json, indent=None)
+    reply.finish()
     if last and not is_stream:
         print_json(last.frame_json)
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
-    """In ASCII, which no terminal obeys and every encoding holds."""
-    print(json.dumps(value, indent=indent, separators=None if indent else (",", ":")), file=data_stream(), flush=True)
+    """Print JSON in ASCII, which no terminal obeys and every encoding holds."""
+    text = json.dumps(value, indent=indent, separators=None if indent else (",", ":"))
+    print(redactor.text(text), file=data_stream(), flush=True)
 
 
 @contextmanager

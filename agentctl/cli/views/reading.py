@@ -1,7 +1,13 @@
-"""The reading view of `inspect`: each yield above its frames, and then what a user would see."""
+"""The reading view of `inspect`: each yield above its frames, and then what a user would see.
+
+However long a stream is, what is drawn of it has a limit, because frames that repeat are folded into one line.
+"""
 
 import json
+from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
 
 from rich.console import Group, RenderableType
 from rich.constrain import Constrain
@@ -10,19 +16,90 @@ from rich.panel import Panel
 from rich.segment import ControlType
 from rich.text import Text
 
-from agentctl.cli.terminal import duration, out, safe
-from agentctl.cli.views.canvas import STATE_STYLES, Fitted
-from agentctl.cli.views.document import Document
+from agentctl.checks import Finding
+from agentctl.cli.terminal import STATE_STYLES, duration, out, safe
+from agentctl.cli.views.canvas import Fitted, count
 from agentctl.cli.views.findings import draw_finding
-from agentctl.cli.views.folding import Folder
-from agentctl.cli.views.frames import END_OF_YIELD, FrameView, Railed, Source, gist_of, headline, one_line
+from agentctl.cli.views.frames import END_OF_YIELD, FrameView, Railed, Source, headline, one_line
+from agentctl.cli.views.json_view import JsonView
 from agentctl.cli.views.reply import draw_reply
 from agentctl.cli.views.report import Pace, Report, Seen
-from agentctl.client.turn import Turn
-from agentctl.protocol.checks import Finding
-from agentctl.protocol.lifecycle import CLOSING, TERMINAL
-from agentctl.protocol.model import JsonObject, Part, StatusUpdate, Task, closes_stream
-from agentctl.protocol.reply import Reply
+from agentctl.protocol.model import (
+    CLOSING,
+    TERMINAL,
+    ArtifactUpdate,
+    JsonObject,
+    Part,
+    StatusUpdate,
+    Task,
+    closes_stream,
+)
+from agentctl.transcript.reply import Reply
+from agentctl.transcript.summary import summarize_parts
+
+_IN_FULL = 12  # frames of one sort from one yield; of tokens and chunks, only the first
+_BRIEF = 3  # repeats in a row that get a line each, before the rest fold
+_PREVIEW = 200
+
+
+def _sort_of(seen: Seen) -> tuple[str, list[Part]]:
+    result = seen.result
+    if type(result) is StatusUpdate:
+        state, parts = result.status.state, result.status.message.parts if result.status.message else []
+        kind = parts[0].kind if parts else ""
+        return "token" if state == "working" and kind == "text" and len(parts) == 1 else f"{state} {kind}", parts
+    if type(result) is ArtifactUpdate:
+        return "chunk" if result.append and not result.last_chunk else "artifact", result.artifact.parts
+    return type(result).__name__, []
+
+
+@dataclass
+class FoldedFrames:
+    first: int
+    last: int = 0
+    text: str = ""
+    longest_gap: float | None = None
+    sorts: set[str] = field(default_factory=set)
+    places: dict[str, None] = field(default_factory=dict)
+
+    def headline(self, names_places: bool) -> Text:
+        noun = next(iter(self.sorts)) if self.sorts in ({"token"}, {"chunk"}) else "frame"
+        amount = count(self.last - self.first + 1, f"more {noun}")
+        places = ", ".join(filter(None, self.places)) if names_places else ""
+        text = one_line(f'  "{self.text}"' if self.text else "", "green")
+        return Text.assemble((amount, "bold"), one_line(places and f" from {places}", "cyan"), text)
+
+    @property
+    def timing(self) -> str:
+        return "" if self.longest_gap is None else f"gaps up to {duration(self.longest_gap)}"
+
+
+class FrameFolder:
+    def __init__(self) -> None:
+        self.fold: FoldedFrames | None = None
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._repeats = 0
+
+    def room_for(self, seen: Seen) -> Literal["full", "brief", "folded"]:
+        """A folded frame is added to `fold`, which the caller takes away before it draws another."""
+        sort, parts = _sort_of(seen)
+        key = seen.place, sort
+        self._counts[key] += 1
+        if seen.findings or self._counts[key] <= (1 if sort in ("token", "chunk") else _IN_FULL):
+            self._repeats = 0
+            return "full"
+        self._repeats += 1
+        if self._repeats <= _BRIEF:
+            return "brief"
+        fold = self.fold = self.fold or FoldedFrames(seen.number)
+        fold.last, fold.places[seen.place] = seen.number, None
+        fold.sorts.add(sort)
+        if parts and len(fold.text) < _PREVIEW:
+            fold.text += parts[0].text[:_PREVIEW]
+        if seen.gap is not None:
+            fold.longest_gap = max(fold.longest_gap or 0, seen.gap)
+        return "folded"
+
 
 _MAX_TURNS = 100
 _REPLY_BYTES = 16 * 2**20  # of a turn's frames, that are joined into what the user sees
@@ -38,8 +115,8 @@ class ReadingReport(Report):
         self._is_ours = False
         self._turn_count = 0
         self._place = ""  # of the yield whose rail is open
-        self._folder = Folder()
-        self._turn: Turn | None = None
+        self._folder = FrameFolder()
+        self._reply: Reply | None = None
         self._reply_bytes = 0
         self._since_counter = 0.0
         self._has_counter = False
@@ -50,20 +127,19 @@ class ReadingReport(Report):
 
     def begin_turn(self, said: list[Part] | None = None) -> None:
         self._turn_count += 1
-        self._folder, self._reply_bytes = Folder(), 0
-        self._turn = Turn() if self._turn_count <= _MAX_TURNS else None
-        if self._turn and said:
-            words = [one_line(part.text, "bold") if part.kind == "text" else gist_of([part]) for part in said]
-            self._print(Text(), Text.assemble(("▸ ", "bold magenta"), Text(" + ").join(words)), Text())
-        elif self._turn:
+        self._folder, self._reply_bytes = FrameFolder(), 0
+        self._reply = Reply() if self._turn_count <= _MAX_TURNS else None
+        if self._reply and said:
+            self._print(Text(), Text.assemble(("▸ ", "bold magenta"), one_line(summarize_parts(said), "bold")), Text())
+        elif self._reply:
             self._print(Text(), *[Text(f"▸ Turn {self._turn_count}\n", "bold magenta")] * (self._turn_count > 1))
         elif self._turn_count == _MAX_TURNS + 1:
             self._print(Text(), Text("⋮ From here on, only frames with findings are shown.", "dim"), Text())
 
     def frame(self, seen: Seen) -> None:
         super().frame(seen)
-        if self._turn:
-            self._join(self._turn, seen)
+        if self._reply:
+            self._join(self._reply, seen)
         elif not seen.findings:
             return
         room = self._folder.room_for(seen)
@@ -82,7 +158,7 @@ class ReadingReport(Report):
     def card(self, card: JsonObject) -> None:
         super().card(card)
         if self._turn_count and self.cards <= _MAX_TURNS:  # a running agent's card is in the heading
-            self._print(Text("     agent card", "bold"), Railed(Document(card, is_cut=True)))
+            self._print(Text("     agent card", "bold"), Railed(JsonView(card, is_cut=True)))
 
     def found(self, findings: list[Finding]) -> None:
         super().found(findings)
@@ -92,13 +168,13 @@ class ReadingReport(Report):
 
     def end_turn(self, pace: Pace | None = None) -> None:
         self._settle()
-        turn, self._turn = self._turn, None
+        reply, self._reply = self._reply, None
         if pace and pace.frames:
             self._print(Text(), Text(str(pace), "dim"))
-        if turn:
-            turn.finish()
-            if turn.reply.notice or turn.reply.blocks():
-                self._show_reply(turn.reply)
+        if reply:
+            reply.finish()
+            if reply.notice or reply.steps or reply.blocks():
+                self._show_reply(reply)
 
     def _conclude(self, failure: str | None) -> None:
         self.end_turn()
@@ -106,10 +182,10 @@ class ReadingReport(Report):
             self._print(Text())
         self._show_findings([], failure, on_stdout=True)
 
-    def _join(self, turn: Turn, seen: Seen) -> None:
+    def _join(self, reply: Reply, seen: Seen) -> None:
         has_room = self._reply_bytes <= _REPLY_BYTES or closes_stream(seen.result)
-        if seen.result and has_room and turn.reply.state not in TERMINAL:
-            turn.add(seen.result)
+        if seen.result and has_room and reply.state not in TERMINAL:
+            reply.add(seen.result)
             self._reply_bytes += len(seen.json)
 
     def _show_reply(self, reply: Reply) -> None:
@@ -172,11 +248,11 @@ def _read_title(seen: Seen) -> Text:
     return headline(seen.result) if seen.result else _read(seen)[0]
 
 
-def _read(seen: Seen) -> tuple[Text, Document | Text]:
+def _read(seen: Seen) -> tuple[Text, JsonView | Text]:
     with suppress(ValueError, RecursionError):
         value = json.loads(seen.json)
         is_error = isinstance(value, dict) and "error" in value
         title = headline(seen.result) if seen.result else Text("error" if is_error else "not understood", "bold red")
-        return title, Document(value, is_frame=True, is_cut=True, short_ids=not seen.findings)
+        return title, JsonView(value, is_frame=True, is_cut=True, short_ids=not seen.findings)
     text = seen.json[:600].decode(errors="backslashreplace") + "…" * (len(seen.json) > 600)
     return Text("not JSON", "bold red"), safe(text)

@@ -8,15 +8,14 @@ from rich.markdown import Markdown
 from rich.panel import Panel
 from rich.text import Text
 
-from agentctl.cli.terminal import safe
-from agentctl.cli.views.canvas import STATE_STYLES, Fitted, size
-from agentctl.cli.views.document import Document
+from agentctl.cli.terminal import STATE_STYLES, safe
+from agentctl.cli.views.canvas import Fitted, size
+from agentctl.cli.views.json_view import JsonView
 from agentctl.printable import printable
-from agentctl.protocol.jsonrpc import dump
-from agentctl.protocol.lifecycle import WAITING
-from agentctl.protocol.model import Artifact, Part
-from agentctl.protocol.reply import Block, Reply, Unresolved
+from agentctl.protocol.model import WAITING, Artifact, Part
 from agentctl.protocol.sensespace import Card
+from agentctl.protocol.wire.jsonrpc import dump
+from agentctl.transcript.reply import Block, Reply, Unresolved
 
 # Without HTML, because Rich would drop the tags and what they enclose.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -29,7 +28,12 @@ def draw_reply(reply: Reply, markdown: bool = True, limit: int | None = None) ->
     """Its blocks, then its question or why it failed. A `limit` on each text cuts all else short too."""
     blocks = [block for block in reply.blocks() if not isinstance(block, str) or block.strip()]
     notice = [draw_notice(reply)] if reply.notice or reply.state in WAITING else []
-    return Group(*map(Fitted, _blocks(blocks, markdown, limit)), *notice)
+    steps = [draw_step(said.part.text[:limit].strip()) for said in reply.steps[: _MAX_BLOCKS if limit else None]]
+    return Group(*steps, *map(Fitted, _blocks(blocks, markdown, limit)), *notice)
+
+
+def draw_step(text: str) -> RenderableType:
+    return Fitted(safe(f"· {text}", "dim"))
 
 
 def draw_notice(reply: Reply) -> RenderableType:
@@ -60,7 +64,7 @@ def _block(block: Block, markdown: bool, limit: int | None) -> RenderableType:
         case Part(kind="text"):
             return _text(block.text, markdown, limit)
         case Part(kind="data"):
-            return Document(block.data, is_cut=limit is not None)
+            return JsonView(block.data, is_cut=limit is not None)
     facts = [block.media_type, block.url if block.raw is None else size(len(block.raw))]
     details = safe("".join(f"  {fact}" for fact in facts if fact), "dim")
     return Text.assemble(("file ", "blue"), safe(block.filename or "(no name)", "bold"), details)
@@ -95,7 +99,7 @@ def _card(card: Card, limit: int | None) -> RenderableType:
             body = "Confirm this payment"
         case _:
             title, body = "", card.payload
-    drawn = _text(body, False, limit) if isinstance(body, str) else Document(body, is_cut=limit is not None)
+    drawn = _text(body, False, limit) if isinstance(body, str) else JsonView(body, is_cut=limit is not None)
     name = title if isinstance(title, str) else dump(title).decode()
     return _box(card.type, name, drawn, _CARD_COLOURS.get(card.type, "yellow"))
 

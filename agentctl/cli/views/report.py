@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from agentctl.checks import Finding, Reading
 from agentctl.cli.terminal import data_stream, duration, err, note, out, warn
-from agentctl.printable import printable
-from agentctl.protocol.checks import Finding, Reading
-from agentctl.protocol.jsonrpc import dump
+from agentctl.printable import printable, redactor
 from agentctl.protocol.model import JsonObject, Origin, Part, Result
+from agentctl.protocol.wire.jsonrpc import dump
 
 
 class Seen(NamedTuple):
@@ -173,7 +173,7 @@ class JsonReport(Report):
                 document = bytes(msgspec.json.decode(seen.json.decode(), type=msgspec.Raw))
             except (ValueError, RecursionError):
                 document = dump(seen.json.decode(errors="replace"))
-            self._write((b",\n" if self.frames else b'{"frames":[\n') + document)
+            self._write((b",\n" if self.frames else b'{"frames":[\n') + redactor.data(document))
         super().frame(seen)
 
     def end_turn(self, pace: Pace | None = None) -> None:
@@ -191,5 +191,5 @@ class JsonReport(Report):
             "timing": self._paces,
         }
         opening = b"{" if not self._has_frames else b"\n]," if self.frames else b'{"frames":[],'
-        self._write(b"%b%b\n" % (opening, dump(summary)[1:]))
+        self._write(b"%b%b\n" % (opening, redactor.data(dump(summary))[1:]))
         data_stream().flush()

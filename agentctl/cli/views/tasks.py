@@ -1,22 +1,72 @@
-"""A list of tasks, and one task in full."""
+"""Tasks in the terminal: the ids and next step that follow a reply, a list of tasks, and one task in full."""
 
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from rich.console import Console, RenderableType
-from rich.table import Table
-
-from agentctl.cli.terminal import out, safe
-from agentctl.cli.views.canvas import STATE_STYLES, Fitted
-from agentctl.cli.views.footer import show_ids
-from agentctl.cli.views.turn import show_reply
-from agentctl.client.connection import Answer
-from agentctl.client.turn import Turn
-from agentctl.protocol.model import Message, Task, text_of
+from agentctl.cli.terminal import STATE_STYLES, data_stream, note, out, safe, warn
+from agentctl.cli.views.live_reply import LiveReply
+from agentctl.client.discovery import as_url
+from agentctl.client.transport import without_secrets
+from agentctl.printable import printable
+from agentctl.protocol.model import CLOSING, WAITING, Message, Result, Task
 from agentctl.protocol.stamps import EPOCH
+from agentctl.transcript.reply import Reply
+from agentctl.transcript.summary import summarize_parts
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
 
 
-def show_tasks(console: Console, tasks: list[Task]) -> None:
-    """One line each, in which the id is never cut."""
+def command_for(address: str | None, *words: str) -> str:
+    """A command for the same agent, ready to paste. Credentials are left out."""
+    if address and not os.path.isfile(address):  # noqa: PTH113  (Path.is_file raises for a long URL)
+        address = without_secrets(as_url(address))
+    agent = ["-a", address] if address else []
+    if words[0] == "task" and words[-1].startswith("-"):  # an id that looks like an option
+        return shlex.join(["agentctl", *words[:-1], *agent, "--", words[-1]])
+    return shlex.join(["agentctl", *words, *agent])
+
+
+def ids_of(reply: Reply) -> list[str]:
+    fields = ("state", reply.task_id and reply.state), ("task", reply.task_id), ("context", reply.context_id)
+    return [f"{label:8}{value}" for label, value in fields if value]
+
+
+def show_ids(result: Result) -> None:
+    """On stdout, for commands whose result they are."""
+    reply = Reply()
+    reply.add(result)
+    print(printable("\n".join(ids_of(reply))), file=data_stream(), flush=True)
+
+
+def next_step(reply: Reply, address: str | None, streams: bool) -> str | None:
+    if reply.task_id and reply.state in WAITING:
+        return f'Answer with: {command_for(address, "send", "--task-id", reply.task_id)} "your answer"'
+    if reply.task_id and reply.state not in CLOSING:
+        words = ["subscribe"] if streams else ["get", "--wait"]
+        return f"The task may still be running. Follow it with: {command_for(address, 'task', *words, reply.task_id)}"
+    return None
+
+
+@contextmanager
+def footer(reply: Reply, address: str | None, streams: bool, with_ids: bool = True) -> Iterator[None]:
+    """The ids and the next step, also after a failure or Ctrl-C, when they matter most."""
+    try:
+        yield
+    finally:
+        lines = [*(ids_of(reply) if with_ids else ()), *filter(None, [next_step(reply, address, streams)])]
+        if lines:
+            note("\n".join(lines))
+        if reply.state in ("failed", "rejected"):
+            warn("The task failed." if reply.state == "failed" else "The agent rejected the task.")
+
+
+def show_tasks(console: "Console", tasks: list[Task]) -> None:
+    """Print a line for each task, in which the id is never cut."""
     widths = [max(len(text) for text in column) for column in zip(*(_row(task)[:3] for task in tasks), strict=True)]
     for row, task in [(("TASK", "STATE", "UPDATED", "MESSAGE"), None), *((_row(task), task) for task in tasks)]:
         styles = ("", STATE_STYLES.get(task.status.state, ""), "dim") if task else ("bold",) * 3
@@ -33,7 +83,12 @@ def show_tasks(console: Console, tasks: list[Task]) -> None:
 
 def _row(task: Task) -> tuple[str, str, str, str]:
     first = next((message for message in task.history or () if message.role == "user"), None)
-    return task.id, task.status.state, _when(task.status.timestamp), " ".join(_gist(first)[:500].split())
+    return (
+        task.id,
+        task.status.state,
+        _when(task.status.timestamp),
+        " ".join(summarize_parts(first.parts if first else []).split()),
+    )
 
 
 def _when(timestamp: int | None) -> str:
@@ -43,24 +98,26 @@ def _when(timestamp: int | None) -> str:
         return ""
 
 
-def _gist(message: Message | None) -> str:
-    parts = message.parts if message else []
-    return " ".join([text_of(parts), *(f"({part.filename or part.kind})" for part in parts if part.kind != "text")])
-
-
-def show_task(turn: Turn, answer: Answer, history_length: int | None) -> None:
-    show_ids(answer.result)
-    out().print()
-    if history_length and isinstance(answer.result, Task) and answer.result.history:
-        out().print(_draw_history(answer.result.history[-history_length:]))
+def show_task(reply: Reply, result: Result, history_length: int | None = None) -> None:
+    show_ids(result)
+    print(file=data_stream())
+    if history_length and isinstance(result, Task) and result.history:
+        out().print(_draw_history(result.history[-history_length:]))
         out().print()
-    show_reply(turn, [answer])
+    with LiveReply(reply) as view:
+        view.add(result)
 
 
-def _draw_history(messages: list[Message]) -> RenderableType:
+def _draw_history(messages: list[Message]) -> "RenderableType":
+    from rich.table import Table
+
+    from agentctl.cli.views.canvas import Fitted
+
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim")
     table.add_column(overflow="fold")
     for message in messages:
-        table.add_row(message.role, safe(_gist(message).strip()))
+        table.add_row(
+            message.role, safe(" ".join(part.text or summarize_parts([part]) for part in message.parts).strip())
+        )
     return Fitted(table)

@@ -1,0 +1,132 @@
+"""What the checks know of a stream so far. It keeps no frames, so its size does not follow the stream's."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentctl.checks.finding import Place
+from agentctl.checks.placeholders import CardLedger
+from agentctl.protocol.model import (
+    CLOSING,
+    TERMINAL,
+    ArtifactUpdate,
+    Message,
+    Part,
+    RequestId,
+    Result,
+    State,
+    StatusUpdate,
+    Task,
+    Version,
+)
+
+MAX_ARTIFACTS = 20_000  # of one task; past this they are forgotten, and the checks that need them all stand down
+RESULTS = (Task, Message, StatusUpdate, ArtifactUpdate)
+
+
+class Asked(NamedTuple):
+    """The request that a stream answers, where it is known."""
+
+    version: Version
+    request_id: RequestId
+    is_new_task: bool = False
+    is_stream: bool = True
+
+
+class End:
+    """The subject of the checks that run when a stream is over."""
+
+
+@dataclass(slots=True)
+class TaskMemory:
+    """What lasts from one turn of a task to the next."""
+
+    id: str = ""
+    context_id: str = ""
+    state: State = "unknown"
+    is_known_from_start: bool = False
+    has_gaps: bool = False  # something was unreadable, so whatever seems to be missing may have been in it
+    takes_chunks: dict[str, bool] = field(default_factory=dict)  # every artifact, and whether it is still open
+    cards: CardLedger = field(default_factory=CardLedger)
+
+
+@dataclass(slots=True)
+class Timing:
+    """When frames arrived, in seconds since the request, and when the agent says it made them, in microseconds."""
+
+    frames: int = 0
+    first_arrival: float = 0
+    last_arrival: float = 0
+    first_stamp: int | None = None
+    last_stamp: int | None = None
+
+    def add(self, at: float, result: Result | None) -> None:
+        self.first_arrival, self.last_arrival = self.first_arrival if self.frames else at, at
+        self.frames += 1
+        if type(result) is StatusUpdate and (stamp := result.status.timestamp):
+            self.first_stamp, self.last_stamp = self.first_stamp or stamp, stamp
+
+
+@dataclass(slots=True)
+class Stream:
+    """The answer to one request."""
+
+    partial: bool = False
+    asked: Asked | None = None
+    version: Version | None = None
+    request_id: RequestId = None
+    context_id: str = ""
+    task: TaskMemory = field(default_factory=TaskMemory)
+    place: Place = field(default_factory=Place)  # of the latest frame
+    frames: int = 0
+    ended_by: str = ""  # a state, "message" or "error"
+    has_events: bool = False  # it came as SSE, and not as plain JSON
+    may_have_ended: bool = False  # the latest frame was faulty, and may have been meant as the last
+    timing: Timing = field(default_factory=Timing)
+    # The latest text and whose it is: an artifact's id, or "" for the reply. Then how many in a row extended the last.
+    last_text: tuple[str, str] = ("", "")
+    extensions: int = 0
+
+    def advance(self, result: Result) -> None:
+        task = self.task
+        if not self.context_id and result.context_id:
+            self.context_id = task.context_id = result.context_id
+        if type(result) is StatusUpdate:
+            task.state = result.status.state
+            if not self.is_over:
+                self.ended_by = task.state if task.state in CLOSING else ""
+            if result.status.message:
+                task.cards.read_text(result.status.message.parts, self.place, "status.message.parts")
+        elif type(result) is ArtifactUpdate:
+            task.takes_chunks[result.artifact.artifact_id] = not result.last_chunk
+            task.cards.read_artifact(result.artifact, self.place, "artifact")
+        elif type(result) is Task:
+            self._take_snapshot(result)
+        elif type(result) is Message:
+            self.ended_by, self.may_have_ended = self.ended_by if self.frames else "message", True
+            task.cards.read_text(result.parts, self.place, "parts")
+        if len(task.takes_chunks) > MAX_ARTIFACTS or len(task.cards.placed) > MAX_ARTIFACTS:
+            task.takes_chunks, task.cards, task.has_gaps = {}, CardLedger(), True
+        self.frames += 1
+
+    @property
+    def is_over(self) -> bool:
+        """Nothing may follow. A stream may stay open after `auth-required`, for credentials that come another way."""
+        return self.ended_by not in ("", "auth-required")
+
+    def _take_snapshot(self, snapshot: Task) -> None:
+        task = self.task
+        task.state, task.is_known_from_start = snapshot.status.state, True
+        # A stream that resumes a task may open with the state that the task waited in.
+        if task.state in (CLOSING if self.frames else TERMINAL):
+            self.ended_by = task.state
+        for artifact in snapshot.artifacts or ():
+            task.takes_chunks.setdefault(artifact.artifact_id, True)
+        task.cards.read_snapshot(snapshot, self.place, is_outcome=task.state in TERMINAL)
+
+
+def task_id_of(result: Result) -> str:
+    return result.id if isinstance(result, Task) else result.task_id or ""
+
+
+def said_in(update: StatusUpdate) -> list[Part]:
+    return update.status.message.parts if update.status.message else []

@@ -1,0 +1,1 @@
+"""The catalog of yield types, and previews of their frames."""

@@ -1,0 +1,118 @@
+"""The frames of some yields, made by the server's own translator and encoder with no server."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
+from itertools import chain, count
+
+from agentctl.authoring.ids import artifact_id_source
+from agentctl.authoring.wrappers import TaskFailed
+from agentctl.authoring.yields import Translator
+from agentctl.emit.source import evaluate
+from agentctl.errors import UsageError
+from agentctl.protocol.model import Event, Message, Part, RequestId, Version, closes_stream
+from agentctl.protocol.stamps import StableStamps, Stamps, as_uuid, parse_time, random_id
+from agentctl.protocol.wire.frames import Frame, Framer
+from agentctl.protocol.wire.versions import CODECS
+
+_LAST_TIME = parse_time("9999-12-31T23:59:59.999999Z")
+
+
+class PinnedStamps(Stamps):
+    """What is not pinned is drawn as usual, or is the same on every run if `is_stable`."""
+
+    def __init__(
+        self,
+        is_stable: bool,
+        task_id: str | None,
+        context_id: str | None,
+        message_id: str | None,
+        artifact_id: str | None,
+        timestamp: str | None,
+    ) -> None:
+        self._others = StableStamps() if is_stable else Stamps()
+        self.client_message_id = as_uuid("0" * 30, 4) if is_stable else random_id()
+        self._task_id, self._context_id = _checked(task_id, "task"), _checked(context_id, "context")
+        self._message_id, self._artifact_id = _checked(message_id, "message"), _checked(artifact_id, "artifact")
+        self._artifact_ids = _numbered(artifact_id or "")
+        self._time = None if timestamp is None else _read_time(timestamp)
+
+    def now(self) -> int:
+        return self._others.now() if self._time is None else self._time
+
+    def task_id(self) -> str:
+        return self._task_id or self._others.task_id()
+
+    def context_id(self) -> str:
+        return self._context_id or self._others.context_id()
+
+    def message_ids(self) -> Callable[[], str]:
+        return _numbered(self._message_id).__next__ if self._message_id else self._others.message_ids()
+
+    def artifact_id(self, task_id: str, turn: int, number: int) -> str:
+        return next(self._artifact_ids) if self._artifact_id else super().artifact_id(task_id, turn, number)
+
+
+def read_request_id(text: str) -> RequestId:
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else _checked(text, "request")
+
+
+def _numbered(first: str) -> Iterator[str]:
+    """Two messages or artifacts must not share an id, so those after the first are ID-2, ID-3 and so on."""
+    return chain([first], (f"{first}-{number}" for number in count(2)))
+
+
+def _checked(pin: str | None, owner: str) -> str | None:
+    if pin is not None and not (pin and pin.isprintable()):
+        raise UsageError(f"{pin!r} cannot be the {owner}'s id.", "Use one or more printable characters.")
+    return pin
+
+
+def _read_time(text: str) -> int:
+    try:
+        if 0 <= (time := parse_time(text)) <= _LAST_TIME:
+            return time
+    except ValueError:
+        pass
+    raise UsageError(f"{text!r} is not a time from 1970 on.", "Use ISO 8601, such as 2025-11-25T10:25:25.916036Z.")
+
+
+class Preview:
+    """One imagined request. `error` is the exception that was yielded, if one was."""
+
+    def __init__(self, version: Version, stamps: Stamps, request_id: RequestId = 1) -> None:
+        self.error: Exception | None = None
+        self.has_closed = False
+        self._stamps = stamps
+        self._ids = stamps.task_id(), stamps.context_id()
+        self._translator = Translator(*self._ids, stamps)
+        self._framer = Framer(CODECS[version], request_id, *self._ids)
+        self._variables = copy_context()
+        self._variables.run(artifact_id_source.set, self._translator.new_artifact_id)
+
+    def opening(self, text: str, message_id: str) -> list[Frame]:
+        """What comes before the first yield, in answer to a client's message."""
+        from agentctl.protocol.log import Received
+        from agentctl.transcript.stream import opening_task
+
+        received = Received(Message(message_id, "user", [Part("text", text)], *self._ids), self._stamps.now())
+        task = opening_task(*self._ids, [received])
+        return [self._framer.frame(task), *self._frames([self._translator.status("working")])]
+
+    def frames(self, source: str) -> list[Frame]:
+        """The frames of `yield SOURCE`. Raises AuthorError for a value that cannot be sent."""
+        value = self._variables.run(evaluate, source)
+        if not isinstance(value, Exception):
+            return list(self._frames(self._translator.events(value)))
+        from agentctl.faults import summary
+
+        self.error = None if isinstance(value, TaskFailed) else value
+        return list(self._frames([self._translator.status("failed", summary(value) if self.error else str(value))]))
+
+    def closing(self) -> list[Frame]:
+        return [] if self.has_closed else list(self._frames([self._translator.status("completed")]))
+
+    def _frames(self, events: Iterable[Event]) -> Iterator[Frame]:
+        for event in events:
+            self.has_closed = closes_stream(event)
+            yield self._framer.frame(event)

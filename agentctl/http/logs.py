@@ -1,0 +1,111 @@
+"""A production server's log: a line for each turn, the task's id on every line, and no secrets on any."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from types import MappingProxyType
+from urllib.parse import unquote
+
+import msgspec
+
+from agentctl.http.guards import HttpRefusal
+from agentctl.printable import printable
+from agentctl.protocol.errors import Code, ProtocolError
+from agentctl.protocol.model import State
+from agentctl.runtime.observer import Observer, logger
+from agentctl.settings import Settings
+
+# These are the headers of the request that is being handled. A task inherits those of the request that started it.
+request_headers: ContextVar[Mapping[bytes, bytes]] = ContextVar("request_headers", default=MappingProxyType({}))
+
+_current_task: ContextVar[str | None] = ContextVar("current_task", default=None)
+_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|SECRET|TOKEN|PASSWORD|PGPASSWORD)($|_)", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # shorter values of such variables are flags and counts, and would blot out ordinary words
+_FACTS = ("task_id", "context_id", "state", "reference")
+
+
+class LoggingObserver(Observer):
+    def running(self, task_id: str, context_id: str) -> AbstractContextManager[object]:
+        _current_task.set(task_id)  # each task has a context of its own, so nothing needs resetting
+        return super().running(task_id, context_id)
+
+    def closed(self, task_id: str, context_id: str, state: State) -> None:
+        logger.info("Task %s", state, extra={"task_id": task_id, "context_id": context_id, "state": state})
+
+    def refused(self, error: ProtocolError) -> None:
+        if isinstance(error, HttpRefusal):
+            logger.warning("Refused a request with HTTP %s. %s", error.status, error.reason)
+        else:
+            level = logging.WARNING if error.code == Code.INTERNAL_ERROR else logging.INFO
+            logger.log(level, "Refused a request with error %s. %s", int(error.code), error)
+
+
+def production_observer() -> Observer:
+    # An app that has set up OpenTelemetry has imported it, and one that has not should not pay for it.
+    if "opentelemetry.sdk.trace" in sys.modules:
+        from agentctl.http.spans import SpanObserver
+
+        return SpanObserver()
+    return LoggingObserver()
+
+
+class _Redactor:
+    """Blots out the secrets that this process knows of, wherever an exception's text may have picked them up."""
+
+    def __init__(self, settings: Settings) -> None:
+        secrets = {v for name, v in os.environ.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET}
+        secrets |= {entry.partition(":")[2].strip() or entry for entry in settings.tokens}
+        for found in re.findall(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)", settings.store):
+            secrets |= {"".join(found), unquote("".join(found))}
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            if secret in text:  # as a whole word, or a short password would eat into other words
+                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "[secret]", text)
+        return text
+
+
+class _Handler(logging.Handler):
+    def __init__(self, as_json: bool, redact: _Redactor) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._redact = redact
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            facts = {name: str(value) for name in _FACTS if (value := getattr(record, name, None))}
+            if task_id := _current_task.get():
+                facts.setdefault("task_id", task_id)
+            message = self._redact(self.format(record)).encode(errors="replace").decode()
+            self._write(record.levelname.lower(), record.name, message, facts)
+        except Exception:
+            self.handleError(record)
+
+    def _write(self, level: str, name: str, message: str, facts: dict[str, str]) -> None:
+        time = datetime.now(UTC)
+        if self._as_json:
+            line = msgspec.json.encode({"time": time, "level": level, "logger": name, "message": message, **facts})
+            text = line.decode()
+        else:
+            subject = f" [{facts['task_id']}]" if "task_id" in facts else ""
+            text = printable(f"{time.astimezone():%H:%M:%S} {level:<7}{subject} {message}")
+        with suppress(OSError, ValueError):  # a log that no one reads any more must not fail tasks
+            sys.stderr.write(text + "\n")
+
+
+def configure_logs(settings: Settings) -> None:
+    """Send every logger to stderr, unless the author has set up logging already."""
+    logger.setLevel(settings.log_level.upper())
+    if logging.root.handlers:
+        return
+    as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
+    handler = _Handler(as_json, _Redactor(settings))
+    logging.basicConfig(level=settings.log_level.upper(), format="%(message)s", handlers=[handler])
+    for chatty in ("uvicorn", "httpx", "httpx2", "httpcore"):  # httpx would log URLs, with any secrets in them
+        logging.getLogger(chatty).setLevel(max(logging.WARNING, logger.level))

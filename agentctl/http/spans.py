@@ -1,0 +1,45 @@
+"""OpenTelemetry: one span for each task, current while the agent runs, so that its own spans nest inside."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import propagate, trace
+
+from agentctl.http.logs import LoggingObserver, request_headers
+from agentctl.protocol.model import State
+
+
+class SpanObserver(LoggingObserver):
+    def __init__(self) -> None:
+        self._tracer = trace.get_tracer("agentctl")
+        self._spans: dict[str, trace.Span] = {}
+
+    @contextmanager
+    def running(self, task_id: str, context_id: str) -> Iterator[None]:
+        carrier = {name.decode("latin-1"): value.decode("latin-1") for name, value in request_headers.get().items()}
+        # A host app's instrumentation may have opened a span for the request already.
+        parent = None if trace.get_current_span().get_span_context().is_valid else propagate.extract(carrier)
+        attributes = {"a2a.task.id": task_id, "a2a.context.id": context_id}
+        span = self._spans[task_id] = self._tracer.start_span("a2a.task", parent, trace.SpanKind.SERVER, attributes)
+        with (
+            super().running(task_id, context_id),
+            trace.use_span(span, record_exception=False, set_status_on_exception=False),
+        ):
+            yield
+
+    def closed(self, task_id: str, context_id: str, state: State) -> None:
+        super().closed(task_id, context_id, state)
+        if span := self._spans.get(task_id):
+            span.add_event(state)
+            span.set_attribute("a2a.task.state", state)
+            if state == "failed":
+                span.set_status(trace.StatusCode.ERROR)
+
+    def failed(self, task_id: str | None, reference: str, error: BaseException) -> None:
+        super().failed(task_id, reference, error)
+        if span := self._spans.get(task_id or ""):
+            span.set_attributes({"error.type": type(error).__qualname__, "agentctl.reference": reference})
+
+    def left(self, task_id: str) -> None:
+        if span := self._spans.pop(task_id, None):
+            span.end()

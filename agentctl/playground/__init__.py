@@ -1,0 +1,1 @@
+"""The page that `dev` serves: the conversation beside its frames."""

@@ -1,0 +1,91 @@
+"""The frames pane: a line for each frame, one frame in full, and the capture."""
+
+import msgspec
+
+from agentctl.checks import Finding
+from agentctl.playground.blocks import MAX_VERBATIM
+from agentctl.playground.recording import Recording, TurnView
+from agentctl.playground.requests import method_of, request_body, was_streamed
+from agentctl.protocol.model import Event, JsonObject, Message, Version
+from agentctl.transcript.summary import Summary, summarize, summarize_parts
+
+_SUMMARY_LENGTH = 160
+
+
+def lines(turn: TurnView, first: int, last: int, version: Version | None) -> list[JsonObject]:
+    return [_line(turn, number, version) for number in range(first, min(last, len(turn.recorded)) + 1)]
+
+
+def _event(turn: TurnView, number: int) -> Event | Message | None:
+    """Return the event of a frame, or None for the request and the opening Task."""
+    index = number - 1 - turn.recorded.has_task
+    return turn.recorded.events[index] if index >= 0 else None
+
+
+def _line(turn: TurnView, number: int, version: Version | None) -> JsonObject:
+    received, event = turn.received, _event(turn, number)
+    if number == 0:
+        summary = f"{method_of(received, version)}  {summarize_parts(received.message.parts)}"
+        return {"kind": "request", "gist": summary[:_SUMMARY_LENGTH], "time": received.timestamp // 1000}
+    kind, text, card_type = summarize(event, quoted=True) if event else Summary("task", received.message.task_id or "")
+    status, origin = getattr(event, "status", None), getattr(event, "origin", None)
+    label = status.state if status and kind == "status" else card_type
+    moment = getattr(status or event or received, "timestamp", None)
+    severities = {finding.severity for at, finding in turn.findings if at == number} - {"note"}
+    return {
+        "kind": kind,
+        "gist": f"{label} {text}".strip()[:_SUMMARY_LENGTH].replace("\n", "\\n"),
+        "elapsed": moment and max(0, moment - received.timestamp) / 1000,
+        "place": origin and f"{origin.file}:{origin.line}",
+        "severity": min(severities, default=None),  # "error" sorts before "warning".
+    }
+
+
+def exact_bytes(turn: TurnView, number: int, version: Version | None) -> bytes:
+    return turn.recorded.frames(version, number - 1, number)[0].data if number else request_body(turn.received, version)
+
+
+def bytes_view(data: bytes) -> JsonObject:
+    """Of a large frame, only its start."""
+    if len(data) > MAX_VERBATIM:
+        return {"size": len(data), "exact": data[:MAX_VERBATIM].decode(errors="ignore"), "isCut": True}
+    document = data.decode().removeprefix("\ufeff").removeprefix("data: ")
+    return {"size": len(data), "exact": data.decode(), "indented": msgspec.json.format(document)}
+
+
+def finding_view(finding: Finding) -> JsonObject:
+    return {name: getattr(finding, name) for name in ("name", "severity", "path", "cause", "fix")}
+
+
+def detail(turn: TurnView, number: int, version: Version | None) -> JsonObject:
+    return (
+        _line(turn, number, version)
+        | bytes_view(exact_bytes(turn, number, version))
+        | {
+            "origin": getattr(_event(turn, number), "origin", None),
+            "findings": [finding_view(finding) for at, finding in turn.findings if at == number],
+            "words": next(filter(None, (passage.words_of(number) for passage in turn.passages)), None),
+            "caveat": _caveat(turn, number, version),
+        }
+    )
+
+
+def _caveat(turn: TurnView, number: int, version: Version | None) -> str | None:
+    """Why these bytes are not the ones that crossed the wire."""
+    if number > (turn.recorded.sent or number):
+        return "This came after the stream had closed, so only a subscriber got it."
+    if version not in (None, turn.received.version):
+        return f"The client spoke {turn.received.version}. This is the same in {version}."
+    if number and not was_streamed(turn.received):
+        return "The client did not stream, and got one answer. A streaming client would have got this frame."
+    return None
+
+
+def capture(recordings: list[Recording], version: Version | None) -> bytes:
+    """Every stream of a conversation, task by task, as `agentctl inspect` reads them."""
+    return b"".join(
+        frame.data
+        for recording in recordings
+        for turn in recording.log.turns
+        for frame in turn.frames(version, stop=turn.sent)
+    )

@@ -1,0 +1,167 @@
+"""What a turn said, as blocks that each know the frames behind them."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from typing import NamedTuple
+
+from agentctl.playground.blocks import MAX_MARKDOWN, MAX_VERBATIM, Blocks
+from agentctl.playground.prose import Prose
+from agentctl.protocol.model import ArtifactUpdate, JsonObject, Part, Result, answer_id
+from agentctl.protocol.sensespace import placeholder
+from agentctl.transcript.reply import ArtifactSet, Reply
+
+_MAX_STEPS = 200  # Only this many of a turn's latest steps are drawn.
+
+Span = tuple[int, int, int]  # This is a turn of the task, and the first and last of a run of its frames.
+
+
+class Slot(NamedTuple):
+    """Where an artifact goes. Without a placeholder it has no frames of its own."""
+
+    artifact_id: str
+    spans: list[Span]
+
+
+class ArtifactVersion:
+    """An artifact as one turn left it."""
+
+    def __init__(self, turn: int, earlier: "ArtifactVersion | None") -> None:
+        self._turn = turn
+        self._artifacts = ArtifactSet()
+        self._spans: list[Span] = []
+        self._proses: defaultdict[int, Prose] = defaultdict(Prose)
+        self._block: JsonObject | None = None
+        self._key = ""
+        self._is_growing = False
+        if earlier:
+            self._artifacts.add(earlier._artifacts.whole()[0])
+            self._spans += earlier._spans
+
+    def add(self, number: int, update: ArtifactUpdate) -> None:
+        self._artifacts.add(update.artifact, update.append)
+        is_next = bool(self._spans) and self._spans[-1][::2] == (self._turn, number - 1)
+        self._spans.append((self._turn, self._spans.pop()[1] if is_next else number, number))
+        if not (update.append and self._key):
+            self._key = f"{self._turn}-{number}"  # a new address, so that a replaced image is fetched again
+        self._is_growing = update.last_chunk is False
+        self._block = None
+
+    def block(self, blocks: Blocks) -> JsonObject:
+        if self._block is None:
+            self._block = blocks.artifact(self._key, self._artifacts.whole()[0], self._proses, self._is_growing)
+            self._block["spans"] = self._spans.copy()
+        return self._block
+
+
+class ArtifactIndex:
+    """A task's artifacts. A placeholder shows the latest version, whichever turn that came in."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.placed: set[str] = set()
+        self._versions: dict[tuple[str, int], ArtifactVersion] = {}
+        self._latest: dict[str, ArtifactVersion] = {}
+
+    def add(self, turn: int, number: int, update: ArtifactUpdate) -> bool:
+        """Take in an update. Returns whether the artifact is new to this turn."""
+        name = update.artifact.artifact_id
+        if is_new := (name, turn) not in self._versions:
+            self._versions[name, turn] = self._latest[name] = ArtifactVersion(turn, self._latest.get(name))
+        self._latest[name].add(number, update)
+        return is_new
+
+    def fill(self, slot: Slot, turn: int) -> JsonObject | None:
+        name = slot.artifact_id
+        if not slot.spans:
+            return None if name in self.placed else self._versions[name, turn].block(self.blocks)
+        if name not in self._latest:
+            return {"type": "unresolved", "name": name, "spans": slot.spans}
+        block = self._latest[name].block(self.blocks)
+        return block | {"spans": block["spans"] + slot.spans}
+
+
+class Passage:
+    """Lays out a `Reply` for the page: a turn's answer, or its question."""
+
+    def __init__(self, turn: int, artifacts: ArtifactIndex) -> None:
+        self.reply = Reply()
+        self._turn = turn
+        self._artifacts = artifacts
+        self._artifact_ids: list[str] = []
+        self._ends = [0]  # This has where each piece of text ends, within all of it.
+        self._numbers = [0]  # This has the number of the frame that brought each piece.
+        self._part_blocks: dict[int, list[JsonObject]] = {}
+        self._proses: defaultdict[int, Prose] = defaultdict(Prose)
+        self._layout: list[JsonObject | Slot] = []
+        self._sections: list[tuple[int, int]] = []
+        self._is_stale = False
+
+    def add(self, number: int, result: Result) -> None:
+        # The page shows every artifact of the agent's, as chat UIs do, even one that repeats the text.
+        if isinstance(result, ArtifactUpdate) and result.artifact.artifact_id != answer_id(result.task_id):
+            if self._artifacts.add(self._turn, number, result):
+                self._artifact_ids.append(result.artifact.artifact_id)
+                self._is_stale = True
+        else:
+            self.reply.add(result, number)
+            self._is_stale = True
+
+    def lay_out(self) -> None:
+        """Place the blocks. Every passage of a task does this before any gives them, so all placeholders are known."""
+        if not self._is_stale:
+            return
+        self._is_stale, self._sections, self._ends, self._numbers = False, [], [0], [0]
+        for said in self.reply.said:
+            if said.part.text:
+                self._ends.append(self._ends[-1] + len(said.part.text))
+                self._numbers.append(said.frame)
+            elif said.part.kind != "text" and id(said.part) not in self._part_blocks:
+                blocks = self._artifacts.blocks.part(f"{self._turn}-{said.frame}-{len(self._part_blocks)}", said.part)
+                self._part_blocks[id(said.part)] = [block | self._from_frame(said.frame) for block in blocks]
+        steps = self.reply.steps[-_MAX_STEPS:]
+        self._layout = [{"type": "step", "text": s.part.text[:MAX_VERBATIM]} | self._from_frame(s.frame) for s in steps]
+        offset = 0
+        for block in self.reply.blocks():
+            if isinstance(block, str):
+                self._lay_out_text(block, offset)
+                offset += len(block)
+            elif isinstance(block, Part):
+                self._layout += self._part_blocks[id(block)]
+            else:
+                end = offset + len(placeholder(block.artifact_id))
+                self._layout.append(Slot(block.artifact_id, self._spans(offset, end)))
+                self._artifacts.placed.add(block.artifact_id)
+                offset = end
+        self._layout += [Slot(artifact_id, []) for artifact_id in self._artifact_ids]
+
+    def _from_frame(self, number: int) -> JsonObject:
+        return {"spans": [(self._turn, number, number)]}
+
+    def _lay_out_text(self, text: str, offset: int) -> None:
+        for section in self._proses[offset].sections(text[:MAX_MARKDOWN]):
+            self._sections.append((offset + section.start, offset + section.end))
+            self._layout.append({"type": "markdown", "html": section.html, "spans": self._spans(*self._sections[-1])})
+        key = f"{self._turn}-{self._spans(offset, offset + 1)[0][1]}-text{offset}"
+        for block in self._artifacts.blocks.overflow(key, text, MAX_MARKDOWN):
+            self._layout.append(block | {"spans": self._spans(offset + MAX_MARKDOWN, offset + len(text))})
+
+    def _spans(self, start: int, end: int) -> list[Span]:
+        first, last = bisect_right(self._ends, start), bisect_left(self._ends, end)
+        return [(self._turn, self._numbers[first], self._numbers[last])]
+
+    def blocks(self) -> list[JsonObject]:
+        filled = (self._artifacts.fill(item, self._turn) if isinstance(item, Slot) else item for item in self._layout)
+        return list(filter(None, filled))
+
+    def words_of(self, number: int) -> JsonObject | None:
+        """A frame's text, and which of its repeats in its section it is, so that the page can mark it."""
+        piece = bisect_left(self._numbers, number)
+        if self._numbers[piece : piece + 1] != [number]:
+            return None
+        text, start = self.reply.text, self._ends[piece - 1]
+        words = text[start : self._ends[piece]].strip(" \t\r\n*_`#>~")
+        start = text.find(words, start)
+        for begin, end in self._sections if words else ():
+            if begin <= start < end:
+                return {"text": words, "index": text.count(words, begin, start), "of": text.count(words, begin, end)}
+        return None

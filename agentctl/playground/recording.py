@@ -1,0 +1,156 @@
+"""A task's log, read as it grows: its turns, what they said, and what the checks found."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import chain
+from weakref import WeakValueDictionary
+
+from agentctl.checks import Checker, Finding
+from agentctl.playground.blocks import Blocks
+from agentctl.playground.passages import ArtifactIndex, Passage
+from agentctl.protocol.log import Entry
+from agentctl.protocol.model import (
+    CLOSING,
+    WAITING,
+    ArtifactUpdate,
+    JsonObject,
+    Message,
+    Result,
+    State,
+    Status,
+    StatusUpdate,
+    Task,
+    Token,
+)
+from agentctl.store.records import TaskRow
+from agentctl.store.store import Store
+from agentctl.transcript.stream import RecordedTask, RecordedTurn
+
+
+class TurnView:
+    """What the page shows of one turn. Number 0 is the request, and frames count from 1."""
+
+    def __init__(self, index: int, recorded: RecordedTurn, artifacts: ArtifactIndex) -> None:
+        self.index = index
+        self.recorded = recorded
+        self.received = recorded.received
+        self.state: State = "submitted"
+        self.traceback: str | None = None
+        self.findings: list[tuple[int, Finding]] = []
+        self.passages = [Passage(index, artifacts)]  # The reply comes first, then each question or reason for an end.
+        self.asked = [
+            block | {"spans": [(index, 0, 0)]}
+            for number, part in enumerate(self.received.message.parts)
+            for block in artifacts.blocks.part(f"{index}-0-{number}", part)
+        ]
+
+
+class Recording:
+    def __init__(self, row: TaskRow) -> None:
+        self.row = row
+        self.log = RecordedTask(row.id, row.context_id, row.is_quick_reply)
+        self.turns: list[TurnView] = []
+        self.views: list[JsonObject] = []  # This has the JSON of each turn, for the page.
+        self.blocks = Blocks(row.id)
+        self._artifacts = ArtifactIndex(self.blocks)
+        self._checker = Checker()
+        self._checked: list[tuple[TurnView, int]] = []  # The checker numbers frames across all turns.
+
+    @property
+    def is_working(self) -> bool:
+        return bool(self.turns) and self.turns[-1].state not in CLOSING
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.turns) and self.turns[-1].state in WAITING
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        for recorded, number, event in self.log.extend(entries):
+            if event is None:
+                self._open_turn(recorded)
+            else:
+                ids = self.row.id, self.row.context_id
+                self._add(self.turns[-1], number, event.as_update(*ids) if isinstance(event, Token) else event)
+        for turn in self.turns:
+            for passage in turn.passages:
+                passage.lay_out()
+        self.views = list(map(self._view, self.turns))
+
+    def _open_turn(self, recorded: RecordedTurn) -> None:
+        self.turns.append(TurnView(len(self.turns), recorded, self._artifacts))
+        if recorded.has_task:  # The checks get a stand-in, because the real Task repeats the whole history.
+            self._check(self.turns[-1], 1, Task(self.row.id, self.row.context_id, Status("submitted")))
+
+    def _add(self, turn: TurnView, number: int, result: Message | StatusUpdate | ArtifactUpdate) -> None:
+        reply = turn.passages[0].reply
+        turn.passages[0].add(number, result)
+        if not isinstance(result, ArtifactUpdate):
+            turn.state, turn.traceback = reply.state, getattr(result, "traceback", None)
+            if reply.notice:
+                turn.passages.append(Passage(turn.index, self._artifacts))
+                turn.passages[-1].add(number, reply.notice)
+        self._check(turn, number, result)
+
+    def _check(self, turn: TurnView, number: int, result: Result) -> None:
+        findings = self._checker.check_own(result, turn.received.version)
+        if len(self._checked) < self._checker.frames:
+            self._checked.append((turn, number))
+        for finding in chain(*findings):
+            home, at = self._checked[finding.frame - 1] if finding.frame else (turn, number)
+            home.findings.append((at, finding))
+
+    def _view(self, turn: TurnView) -> JsonObject:
+        is_last = turn is self.turns[-1]
+        findings = [(number, finding.severity) for number, finding in turn.findings if finding.severity != "note"]
+        return {
+            "task": self.row.id,
+            "index": turn.index,
+            "started": turn.received.timestamp,
+            "version": turn.received.version,
+            "state": turn.state,
+            "isQuickReply": self.row.is_quick_reply,
+            "isWorking": is_last and self.is_working,
+            "isWaiting": is_last and self.is_waiting,
+            "frames": len(turn.recorded),
+            "findings": {name: sum(severity == name for _, severity in findings) for name in ("error", "warning")},
+            "flagged": sorted({number for number, _ in findings}),
+            "asked": turn.asked,
+            "blocks": turn.passages[0].blocks(),
+            "notice": [block for passage in turn.passages[1:] for block in passage.blocks()],
+            "traceback": turn.traceback,
+        }
+
+
+class Recordings:
+    """The recordings that open pages hold. They are shared between pages, and go when the last one closes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._held: WeakValueDictionary[str, Recording] = WeakValueDictionary()
+        self._reading = asyncio.Lock()
+
+    async def get(self, task_id: str) -> Recording | None:
+        if (held := self._held.get(task_id)) and held.views:
+            return held
+        row = await self._store.row(task_id)
+        return (await self.up_to([row]))[0] if row else None
+
+    async def of_conversation(self, caller: str, context_id: str) -> list[Recording]:
+        return await self.up_to(await self._store.conversation(caller, context_id))
+
+    async def up_to(self, rows: list[TaskRow]) -> list[Recording]:
+        # Shielded, because a page that leaves must not free the lock while a thread still writes.
+        return await asyncio.shield(self._catch_up(rows))
+
+    async def _catch_up(self, rows: list[TaskRow]) -> list[Recording]:
+        async with self._reading:
+            recordings = [self._held.get(row.id) or self._held.setdefault(row.id, Recording(row)) for row in rows]
+            for recording, row in zip(recordings, rows, strict=True):
+                entries: list[Entry] = []
+                while (position := len(recording.log.entries) + len(entries)) < row.length:
+                    if not (more := await self._store.entries_from(row.id, position)):
+                        break  # Retention has deleted the task.
+                    entries += more
+                if entries:
+                    await asyncio.to_thread(recording.extend, entries)
+            return recordings

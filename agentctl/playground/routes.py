@@ -1,0 +1,165 @@
+"""The page's files and its API."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from agentctl.errors import StoreError
+from agentctl.http.responder import Responder
+from agentctl.playground import frames, reference, requests
+from agentctl.playground.blocks import IMAGE_TYPES, media_type_of
+from agentctl.playground.feed import ConversationKey, Feed
+from agentctl.playground.recording import Recordings, TurnView
+from agentctl.playground.status import DevStatus
+from agentctl.protocol.model import Message, Record, Version
+from agentctl.protocol.wire.frames import as_frame
+from agentctl.protocol.wire.jsonrpc import dump
+from agentctl.store.store import Store
+
+T = TypeVar("T")
+
+_STATIC = Path(__file__).parent / "static"
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+class _Query(Record):
+    version: Version | None = None  # None is the one that each client spoke
+    caller: str = ""
+    context: str | None = None
+    listed: int = 50
+    first: int = 0
+    last: int = 0
+
+
+def _query(request: Request) -> _Query:
+    return msgspec.convert(dict(request.query_params), _Query, strict=False)
+
+
+def _json(value: object) -> Response:
+    return Response(dump(value), media_type="application/json")
+
+
+def _download(content: bytes, filename: str, media_type: str = "application/octet-stream") -> Response:
+    """Whatever it holds, a browser saves it or shows it as an image, and never runs it."""
+    disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
+    headers = {"content-disposition": disposition, "content-security-policy": "sandbox; default-src 'none'"}
+    return Response(content, headers=headers, media_type=media_type)
+
+
+def _found(value: T | None, noun: str = "Task") -> T:
+    if value is None:
+        raise HTTPException(404, f"{noun} not found.")
+    return value
+
+
+class Routes:
+    def __init__(self, store: Store, status: DevStatus) -> None:
+        self._store = store
+        self._status = status
+        self._recordings = Recordings(store)
+
+    def all(self) -> list[Route]:
+        turn = "/_agentctl/tasks/{task}/{turn:int}"
+        return [
+            Route("/", self._static),
+            Route("/_agentctl/static/{name}", self._static),
+            Route("/_agentctl/events", self._events),
+            Route("/_agentctl/compose", self._compose, methods=["POST"]),
+            Route("/_agentctl/locate", self._locate),
+            Route("/_agentctl/capture", self._capture),
+            Route("/_agentctl/card", self._card),
+            Route("/_agentctl/catalog", self._catalog),
+            Route("/_agentctl/tasks/{task}/files/{key}", self._file),
+            Route(f"{turn}/lines", self._lines),
+            Route(f"{turn}/curl", self._curl),
+            Route(turn + "/{number:int}", self._detail),
+            Route(turn + "/{number:int}/bytes", self._bytes),
+        ]
+
+    async def _static(self, request: Request) -> Response:
+        name = request.path_params.get("name", "index.html")
+        file = _found(next((file for file in _STATIC.iterdir() if file.name == name), None), "File")
+        return Response(file.read_bytes(), media_type=_MEDIA_TYPES.get(file.suffix))
+
+    async def _events(self, request: Request) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
+        query = _query(request)
+        shown = ConversationKey(query.caller, query.context) if query.context else None
+        feed = Feed(self._store, self._status, self._recordings, shown, max(1, min(query.listed, 100_000)))
+        await request.body()
+
+        async def stream(scope: Scope, receive: Receive, send: Send) -> None:
+            with Responder(receive, send, is_stream=True) as responder:
+                try:
+                    async for update in feed.updates():
+                        await responder.write(as_frame(dump(update)))
+                except StoreError as error:
+                    await responder.finish(dump({"failure": str(error)}))
+
+        return stream
+
+    async def _compose(self, request: Request) -> Response:
+        draft, parts = requests.read_draft(await request.body())
+        said = (await self._turn(*draft.repeat)).received.message if draft.repeat else Message("", "user", parts)
+        envelope, body = requests.compose(draft, said, self._status.card)
+        return Response(body, headers={"envelope": json.dumps(envelope)}, media_type="application/json")
+
+    async def _locate(self, request: Request) -> Response:
+        """Find whose conversation a context id means. Callers may each have one with that id, so it is the latest."""
+        [row] = _found(await self._store.newest_tasks(1, _query(request).context or "") or None, "Conversation")
+        return _json(ConversationKey(row.caller, row.context_id)._asdict())
+
+    async def _card(self, request: Request) -> Response:
+        return _json(self._status.card and reference.card_view(self._status.card))
+
+    async def _catalog(self, request: Request) -> Response:
+        return _json(await asyncio.to_thread(reference.catalog_view, _query(request).version or "0.3"))
+
+    async def _capture(self, request: Request) -> Response:
+        query = _query(request)
+        recordings = _found(await self._recordings.of_conversation(query.caller, query.context or "") or None)
+        return _download(await asyncio.to_thread(frames.capture, recordings, query.version), "capture.sse")
+
+    async def _file(self, request: Request) -> Response:
+        recording = _found(await self._recordings.get(request.path_params["task"]))
+        part = _found(recording.blocks.files.get(request.path_params["key"]), "File")
+        content, name = part.text.encode() if part.raw is None else part.raw, part.filename or "file"
+        media_type = media_type_of(part)
+        return _download(content, name, media_type) if media_type in IMAGE_TYPES else _download(content, name)
+
+    async def _turn(self, task_id: str, index: int) -> TurnView:
+        recording = _found(await self._recordings.get(task_id))
+        return _found(recording.turns[index] if 0 <= index < len(recording.turns) else None, "Turn")
+
+    async def _frame(self, request: Request) -> tuple[TurnView, int, Version | None]:
+        """Return the frame that a path names. A path with no number names the request."""
+        turn = await self._turn(request.path_params["task"], request.path_params["turn"])
+        number = request.path_params.get("number", 0)
+        return turn, _found(number if number <= len(turn.recorded) else None, "Frame"), _query(request).version
+
+    async def _lines(self, request: Request) -> Response:
+        (turn, _, version), query = await self._frame(request), _query(request)
+        return _json(frames.lines(turn, max(0, query.first), query.last, version))
+
+    async def _detail(self, request: Request) -> Response:
+        return _json(await asyncio.to_thread(frames.detail, *await self._frame(request)))
+
+    async def _bytes(self, request: Request) -> Response:
+        turn, number, version = await self._frame(request)
+        content = await asyncio.to_thread(frames.exact_bytes, turn, number, version)
+        return _download(content, f"frame-{number}.sse" if number else "request.json")
+
+    async def _curl(self, request: Request) -> Response:
+        turn, _, version = await self._frame(request)
+        credential = reference.credential_header(self._status.card)
+        command = requests.curl(turn.received, version, str(request.base_url), credential)
+        return Response(command, media_type="text/plain")

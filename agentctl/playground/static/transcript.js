@@ -1,0 +1,102 @@
+// The conversation as a user would see it.
+
+import { BlockList } from "./blocklist.js";
+import { drawBlock } from "./blocks.js";
+import { replyTo } from "./composer.js";
+import { $, button, fill, h } from "./dom.js";
+import { count, duration, reloadVerb } from "./format.js";
+import { icon } from "./icons.js";
+import { cancel } from "./send.js";
+import { on, selectFrame, state } from "./state.js";
+
+const STATES = {
+  "input-required": "waiting for a reply",
+  "auth-required": "waiting for sign-in",
+};
+
+export const views = new Map(); // by turn
+
+class TurnView {
+  constructor(turn) {
+    this.turn = turn;
+    const list = (name) => {
+      const made = new BlockList((block) => drawBlock(block, turn));
+      made.element.classList.add(name);
+      return made;
+    };
+    this.lists = { asked: list("asked"), blocks: list("answer"), notice: list("closing") };
+    this.trace = h("pre.code.traceback");
+    this.footer = h("footer");
+    this.element = h(
+      "article.turn",
+      { turn },
+      Object.values(this.lists).map((made) => made.element),
+      this.trace,
+      this.footer,
+    );
+  }
+
+  update() {
+    const { turn, element } = this;
+    for (const [name, list] of Object.entries(this.lists)) list.update(turn[name]);
+    element.dataset.state = turn.state;
+    element.classList.toggle("is-working", turn.isWorking);
+    if (this.trace.textContent !== (turn.traceback ?? "")) fill(this.trace, turn.traceback);
+    // Redrawn only on a change, or a button would be replaced between the press and the release.
+    const facts = JSON.stringify([turn.state, turn.isWaiting, turn.flagged]);
+    if (facts !== this.facts) this.drawFooter();
+    this.facts = facts;
+    this.frames.lastChild.data = count(turn.frames, "frame");
+  }
+
+  drawFooter() {
+    const { turn } = this;
+    const wasAnswered = turn.state.endsWith("-required") && !turn.isWaiting;
+    const words = turn.isQuickReply ? "answered with no task" : (STATES[turn.state] ?? turn.state);
+    const label = h("span.state", wasAnswered ? "answered" : words);
+    label.dataset.state = wasAnswered ? "completed" : turn.state;
+    this.frames = h("button.quiet", { onclick: () => selectFrame(turn, turn.frames) }, "frames");
+    const findings = Object.entries(turn.findings).map(([severity, number]) => {
+      const onclick = () => selectFrame(turn, turn.flagged[0]);
+      return number && h(`button.quiet.${severity}`, { onclick }, icon("warning"), count(number, severity));
+    });
+    const reply = turn.isWaiting && button("reply", "Reply", () => replyTo(turn));
+    const stop = (turn.isWaiting || turn.isWorking) && button("stop", "Cancel", () => cancel(turn));
+    fill(this.footer, label, this.frames, findings, h("span.actions", reply, stop));
+  }
+}
+
+function drawTurns(changed) {
+  for (const turn of changed) {
+    if (!views.has(turn)) {
+      const later = views.get(state.turns[state.turns.lastIndexOf(turn) + 1]);
+      views.set(turn, new TurnView(turn));
+      $("turns").insertBefore(views.get(turn).element, later?.element ?? null);
+    }
+    views.get(turn).update();
+  }
+}
+
+function drawWelcome() {
+  const { name, description, phase } = state.status ?? {};
+  const title = name ?? (phase === "broken" ? "The agent does not load" : "Loading the agent");
+  const hint = name ? "Send a message, or call this address from any A2A client." : "This page follows by itself.";
+  fill($("welcome"), h("h2", title), description !== name && h("p", description), h("p.faint", hint));
+}
+
+function markReload(status) {
+  const { changedFiles, target, milliseconds } = status;
+  if (!state.turns.length) return;
+  if ($("turns").lastChild.matches(".reload")) $("turns").lastChild.remove();
+  const files = changedFiles.length > 3 ? count(changedFiles.length, "file") : changedFiles.join(", ") || target;
+  $("turns").append(h("div.reload", icon("again"), `${reloadVerb(status)} ${files} in ${duration(milliseconds)}`));
+}
+
+on("cleared", () => {
+  views.clear();
+  fill($("turns"));
+});
+on("turns", drawTurns);
+on("turns", () => ($("welcome").hidden = state.turns.length > 0));
+on("status", drawWelcome);
+on("reloaded", markReload);

@@ -1,0 +1,35 @@
+"""What `dev` is doing, for those who show it."""
+
+import asyncio
+from typing import Literal
+
+from agentctl.protocol.model import JsonObject, Record
+
+
+class LoadProblem(Record):
+    """Why the agent does not run."""
+
+    cause: str
+    fix: str = ""
+    trace: str = ""
+
+
+class DevStatus:
+    def __init__(self, target: str, max_body: int) -> None:
+        self.target = target  # such as agent.py
+        self.max_body = max_body
+        self.phase: Literal["loading", "ready", "broken"] = "loading"
+        self.loads = 0  # how many have succeeded
+        self.changed_files: list[str] = []  # those behind the latest load; none for the first
+        self.seconds = 0.0  # that it took
+        self.problem: LoadProblem | None = None  # while broken
+        self.card: JsonObject | None = None  # of the latest good load
+        self.activity = 0  # rises whenever any task opens or closes a turn
+        self._changed = asyncio.Event()
+
+    def announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def next_change(self) -> None:
+        await self._changed.wait()

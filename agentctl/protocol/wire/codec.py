@@ -1,0 +1,192 @@
+"""What the two wire versions have in common. Protocol keys are written in alphabetical order."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from agentctl.protocol import calls
+from agentctl.protocol.errors import Code, ProtocolError, invalid_param
+from agentctl.protocol.model import (
+    Artifact,
+    ArtifactUpdate,
+    JsonObject,
+    Message,
+    Part,
+    Result,
+    Role,
+    State,
+    Status,
+    StatusUpdate,
+    Task,
+    Version,
+)
+from agentctl.protocol.wire.jsonrpc import Request
+from agentctl.protocol.wire.shapes import ShapeError, read
+
+MAX_ID_LENGTH = 512
+
+
+def present(**fields: object) -> JsonObject:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+class Codec(ABC):
+    version: ClassVar[Version]
+    extensions_header: ClassVar[str]
+    shapes: ClassVar[dict[str, Any]]  # by the name of what each reads, such as "message"
+    methods: ClassVar[dict[str, tuple[str, Any]]]  # wire name -> operation, and the shape of its params
+
+    # Writing
+
+    @abstractmethod
+    def time(self, timestamp: int) -> str: ...
+
+    @abstractmethod
+    def state(self, state: State) -> str: ...
+
+    @abstractmethod
+    def role(self, role: Role) -> str: ...
+
+    @abstractmethod
+    def kind(self, kind: str) -> str | None: ...
+
+    @abstractmethod
+    def part(self, part: Part) -> JsonObject: ...
+
+    @abstractmethod
+    def status_update(self, update: StatusUpdate) -> JsonObject: ...
+
+    @abstractmethod
+    def wrap(self, name: str, body: JsonObject) -> JsonObject:
+        """`body` as the result of a send, or of one frame of a stream."""
+
+    @abstractmethod
+    def error(self, error: ProtocolError) -> JsonObject: ...
+
+    @abstractmethod
+    def send_configuration(self, call: calls.Send) -> JsonObject: ...
+
+    @abstractmethod
+    def webhook(self, task_id: str, webhook: calls.Webhook) -> JsonObject: ...
+
+    @abstractmethod
+    def webhooks(self, task_id: str, webhooks: list[calls.Webhook]) -> object: ...
+
+    def can_carry(self, message: Message) -> bool:
+        return True
+
+    def message(self, message: Message) -> JsonObject:
+        return present(
+            contextId=message.context_id,
+            extensions=message.extensions,
+            kind=self.kind("message"),
+            messageId=message.message_id,
+            metadata=message.metadata,
+            parts=list(map(self.part, message.parts)),
+            referenceTaskIds=message.reference_task_ids,
+            role=self.role(message.role),
+            taskId=message.task_id,
+        )
+
+    def artifact(self, artifact: Artifact) -> JsonObject:
+        return present(
+            artifactId=artifact.artifact_id,
+            description=artifact.description,
+            extensions=artifact.extensions,
+            metadata=artifact.metadata,
+            name=artifact.name,
+            parts=list(map(self.part, artifact.parts)),
+        )
+
+    def status(self, status: Status) -> JsonObject:
+        return present(
+            message=self.message(status.message) if status.message and self.can_carry(status.message) else None,
+            state=self.state(status.state),
+            timestamp=None if status.timestamp is None else self.time(status.timestamp),
+        )
+
+    def task(self, task: Task) -> JsonObject:
+        return present(
+            artifacts=None if task.artifacts is None else list(map(self.artifact, task.artifacts)),
+            contextId=task.context_id,
+            history=[self.message(message) for message in task.history or () if self.can_carry(message)] or None,
+            id=task.id,
+            kind=self.kind("task"),
+            metadata=task.metadata,
+            status=self.status(task.status),
+        )
+
+    def artifact_update(self, update: ArtifactUpdate) -> JsonObject:
+        return present(
+            append=update.append,
+            artifact=self.artifact(update.artifact),
+            contextId=update.context_id,
+            kind=self.kind("artifact-update"),
+            lastChunk=update.last_chunk,
+            metadata=update.metadata,
+            taskId=update.task_id,
+        )
+
+    def result(self, result: Result) -> JsonObject:
+        if isinstance(result, StatusUpdate):
+            return self.wrap("statusUpdate", self.status_update(result))
+        if isinstance(result, ArtifactUpdate):
+            return self.wrap("artifactUpdate", self.artifact_update(result))
+        if isinstance(result, Task):
+            return self.wrap("task", self.task(result))
+        return self.wrap("message", self.message(result))
+
+    def page(self, page: calls.Page) -> JsonObject:
+        return present(
+            nextPageToken=page.next_page_token,
+            pageSize=page.page_size,
+            tasks=list(map(self.task, page.tasks)),
+            totalSize=page.total_size,
+        )
+
+    def call(self, call: calls.Send | calls.Get | calls.List | calls.Cancel | calls.Subscribe) -> tuple[str, object]:
+        """The method and params that a client sends."""
+        operation = type(call).__name__.lower()
+        if isinstance(call, calls.Send):
+            operation = "stream" if call.stream else "send"
+            configuration = self.send_configuration(call) or None
+            params = present(configuration=configuration, message=self.message(call.message), metadata=call.metadata)
+        elif isinstance(call, calls.List):
+            params = present(
+                contextId=call.context_id,
+                historyLength=call.history_length,
+                includeArtifacts=call.include_artifacts or None,
+                pageSize=call.page_size,
+                pageToken=call.page_token,
+                status=call.state and self.state(call.state),
+                statusTimestampAfter=None if call.updated_after is None else self.time(call.updated_after),
+            )
+        else:
+            params = present(historyLength=getattr(call, "history_length", None), id=call.task_id)
+        return next(method for method, (known, _) in self.methods.items() if known == operation), params
+
+    # Reading
+
+    def read(self, name: str, value: object) -> Any:
+        """The model of JSON that holds a `name`. Raises ShapeError."""
+        return read(value, self.shapes[name]).model()
+
+    def read_call(self, request: Request) -> calls.Call:
+        operation, shape = self.methods[request.method]
+        try:
+            call: calls.Call = read({} if request.params is None else request.params, shape).model()
+        except ShapeError as error:
+            if not error.path:
+                raise ProtocolError(Code.INVALID_PARAMS, f"Invalid params: {error.problem}.") from None
+            raise invalid_param(error.path, f"{error.problem}.") from None
+        if isinstance(call, calls.Send):
+            call.stream = operation == "stream"
+            _check_message(call.message)
+        return call
+
+
+def _check_message(message: Message) -> None:
+    if not message.parts:
+        raise invalid_param("message.parts", "A message needs at least one part.")
+    context_id = message.context_id
+    if context_id and not (len(context_id) <= MAX_ID_LENGTH and context_id.isprintable()):
+        raise invalid_param("message.contextId", f"Use at most {MAX_ID_LENGTH} printable characters.")

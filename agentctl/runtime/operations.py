@@ -1,0 +1,417 @@
+"""A2A's operations, in no binding or wire version. Each works the same whichever process runs the task."""
+
+import base64
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from agentctl.authoring.context import Caller, RunContext
+from agentctl.authoring.yields import Translator
+from agentctl.errors import AuthorError
+from agentctl.event_loop import call_hook
+from agentctl.protocol import calls
+from agentctl.protocol.errors import Code, ProtocolError, invalid_param
+from agentctl.protocol.log import Entry, Received
+from agentctl.protocol.model import (
+    TERMINAL,
+    WAITING,
+    JsonObject,
+    Message,
+    RequestId,
+    Status,
+    StatusUpdate,
+    Task,
+    Version,
+    text_of,
+)
+from agentctl.protocol.values import NotJsonError, capture
+from agentctl.runtime.intake import check_parts, first_message_digest, is_guessable, negotiate_extensions
+from agentctl.runtime.livelog import LiveLog, Subscription
+from agentctl.runtime.manager import OWNER_CHECK_SECONDS, RETRY_WINDOW, TaskManager, not_found
+from agentctl.runtime.runner import TaskRunner, earlier_tasks, fill_context
+from agentctl.store.journal import TakenOverError
+from agentctl.store.queries import Opening
+from agentctl.store.records import PARKED, Mail, TaskRow
+from agentctl.transcript.stream import opening_task
+from agentctl.transcript.task import limit_history, task_of
+
+_REPLY_SECONDS = 30.0  # Another process gets this long to take a reply for one of its tasks.
+_CANCEL_SECONDS = 1.0  # It gets this long to cancel one, before the task is ended without it.
+
+Outcome = Task | Message | Subscription | calls.Page | calls.Webhook | list[calls.Webhook] | None
+
+
+class Requester(NamedTuple):
+    """Who makes a call, and how. The last three are recorded, so that tools can show a turn's exact frames."""
+
+    caller: Caller | None = None
+    address: str | None = None  # This is None for a caller on this machine with no proxy between.
+    is_developer: bool = False  # This is the author's own tool, or a local caller of `dev`.
+    extensions: Collection[str] = ()
+    version: Version = "0.3"
+    request_id: RequestId = None
+    body: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.caller.id if self.caller else ""
+
+    @property
+    def client(self) -> str | None:
+        """What limits count this requester's tasks by."""
+        return f"caller {self.caller.id}" if self.caller else self.address
+
+
+class Webhooks(Protocol):
+    """What the operations need from push notifications."""
+
+    async def check(self, webhook: calls.Webhook) -> None: ...
+
+    async def register(
+        self, task_id: str, webhook: calls.Webhook, version: Version, position: int | None
+    ) -> calls.Webhook: ...
+
+
+class Operations:
+    def __init__(self, manager: TaskManager, webhooks: Webhooks | None = None) -> None:
+        self.manager = manager
+        self._agent = manager.agent
+        self._store = manager.store
+        self._stamps = manager.stamps
+        self._webhooks = webhooks
+        self._last_created = 0
+
+    async def call(self, call: calls.Call, requester: Requester) -> Outcome:
+        """Carry out any call. Raises ProtocolError to refuse it."""
+        match call:
+            case calls.Send():
+                return await self.send(call, requester)
+            case calls.Get():
+                return limit_history(await self._task(await self._row(call.task_id, requester)), call.history_length)
+            case calls.List():
+                return await self._list(call, requester)
+            case calls.Cancel():
+                return await self._cancel(call.task_id, requester)
+            case calls.Subscribe():
+                return await self._subscribe(call.task_id, requester)
+            case calls.GetExtendedCard():
+                is_old = requester.version == "0.3"
+                code = Code.EXTENDED_AGENT_CARD_NOT_CONFIGURED if is_old else Code.UNSUPPORTED_OPERATION
+                raise ProtocolError(code, "This agent has no extended card.")
+        return await self._manage_webhooks(call, requester)
+
+    # Sending
+
+    async def send(self, call: calls.Send, requester: Requester) -> Subscription | Task | Message:
+        """Start a task, or answer its question. A quick reply is a Message, and only a streaming send subscribes."""
+        received = self._receive(call, requester)
+        if call.webhook:
+            await self.require_webhooks().check(call.webhook)
+        task_id = call.message.task_id
+        turn = await (self._reply(task_id, received, requester) if task_id else self._start(received, requester))
+        if isinstance(turn, Message):
+            return turn
+        if call.webhook:
+            await self.require_webhooks().register(turn.task.id, call.webhook, requester.version, turn.position)
+        if call.stream:
+            return turn
+        if not call.blocking:
+            turn.close()
+            return turn.task
+        await turn.skip_to_end()
+        if isinstance(turn.source, LiveLog):
+            task = task_of(turn.task.id, turn.task.context_id, (await turn.source.entries())[: turn.position])
+        else:
+            task = await self._task(await self._row(turn.task.id, requester))
+        return limit_history(task, call.history_length)
+
+    def _receive(self, call: calls.Send, requester: Requester) -> Received:
+        return Received(
+            call.message,
+            self._stamps.now(),
+            requester.version,
+            requester.request_id,
+            call.history_length,
+            negotiate_extensions(self._agent.profile.extensions, requester.extensions) or None,
+            call.metadata,
+            requester.is_developer,
+            requester.body,
+            _claims_as_json(requester.caller) if self._agent.resumable else None,
+            self._agent.answer,
+        )
+
+    async def _start(self, received: Received, requester: Requester) -> Subscription | Message:
+        message, agent = received.message, self._agent
+        check_parts(message, agent.function.text_only, agent.profile.accepted_modes)
+        await self._check_context_id(message.context_id, requester)
+        # A developer sends the same message again to try new code.
+        digest = None if self.manager.observer.traces else first_message_digest(message, requester.id)
+        opening, since = Opening(message.context_id is not None, digest), received.timestamp - RETRY_WINDOW
+        message.context_id = message.context_id or self._stamps.context_id()
+        # The store finds a retry as it adds the task. Only a quick reply would have run the author's code by then.
+        must_look = bool(agent.quick_reply)
+        while True:
+            if digest and must_look and (row := await self._store.row_of_first_message(digest, since)):
+                return await self._first_turn_again(row, requester)
+            try:
+                return await self._open(received, requester, opening)
+            except TakenOverError:
+                if not digest:
+                    raise
+                await self._store.free_digest(digest, since)
+                must_look = True
+
+    async def _check_context_id(self, context_id: str | None, requester: Requester) -> None:
+        """With no auth a context id is a conversation's only secret, so a stranger must not choose an easy one."""
+        is_stranger = requester.caller is None and requester.address is not None
+        if (
+            context_id
+            and is_stranger
+            and is_guessable(context_id)
+            and not await self._store.conversation("", context_id)
+        ):
+            cause = f"{context_id[:80]!r} is easy to guess, and anyone who guesses it can read the conversation."
+            raise invalid_param("message.contextId", f"{cause} Leave it out, or use a random UUID.")
+
+    async def _open(self, received: Received, requester: Requester, opening: Opening) -> Subscription | Message:
+        message, agent = received.message, self._agent
+        assert message.context_id
+        self.manager.check_capacity(requester.client)
+        created = self._last_created = max(received.timestamp, self._last_created + 1)
+        flags = int(agent.resumable), int(agent.function.text_only)
+        row = TaskRow(self._stamps.task_id(), message.context_id, requester.id, created, *flags)
+        if agent.quick_reply:
+            if answer := await self._quick_reply(row, received, requester, opening):
+                return answer
+            self.manager.check_capacity(requester.client)
+        message.task_id = row.id
+        runner = TaskRunner(self.manager, row, received, requester.caller, opening)
+        log = self.manager.add(runner, requester.client).log
+        turn = self._turn(row, [received], log)
+        await log.read(0)
+        return turn
+
+    async def _quick_reply(
+        self, row: TaskRow, received: Received, requester: Requester, opening: Opening
+    ) -> Message | None:
+        function = self._agent.quick_reply
+        assert function
+        if function.text_only and any(part.kind != "text" for part in received.message.parts):
+            return None
+        context = None
+        if function.wants_context:
+            context = RunContext(row.id, row.context_id, requester.caller, _no_once)
+            fill_context(context, received, await earlier_tasks(self._store, row))
+        value = await call_hook(partial(function.call, received.message, context), function.is_async)
+        if value is None:
+            return None
+        answer = Translator(row.id, row.context_id, self._stamps).message(value)
+        closing = StatusUpdate(row.id, row.context_id, Status("completed", self._stamps.now(), answer))
+        entries = msgspec.structs.replace(received, answer="status"), closing
+        await self._store.append(row._replace(is_quick_reply=True), entries, opening)
+        self.manager.observer.entered(row.id, row.context_id, entries)
+        return answer
+
+    async def _first_turn_again(self, row: TaskRow, requester: Requester) -> Subscription | Message:
+        if row.is_quick_reply:
+            answer = (await self._task(row)).status.message
+            assert answer
+            return answer
+        row, entries, log = await self._log(row.id, requester)
+        return self._turn(row, entries[:1], log)
+
+    def _turn(self, row: TaskRow, entries: list[Entry], log: LiveLog | None) -> Subscription:
+        """Subscribe to the turn that the last of `entries` opens."""
+        task = opening_task(row.id, row.context_id, entries)
+        return Subscription(task, entries, log or partial(self.manager.next_entries, row.id))
+
+    async def _reply(self, task_id: str, received: Received, requester: Requester) -> Subscription:
+        """Look at the task, take one step toward its owner, and look again, until the reply is in the log."""
+        message = received.message
+        turn = None
+        posted: tuple[str | None, str] | None = None
+        deadline = time.monotonic() + _REPLY_SECONDS
+        while True:
+            row, entries, log = await self._log(task_id, requester)
+            if message.context_id not in (None, row.context_id):
+                raise invalid_param("message.contextId", f"Task {task_id} belongs to another context.")
+            message.context_id = row.context_id
+            turns = [(position, entry.message) for position, entry in enumerate(entries) if type(entry) is Received]
+            for position, earlier in turns[1:]:
+                # This also meets a retry, which gets the same answer again and never reaches the next question.
+                if (earlier.message_id, earlier.parts) == (message.message_id, message.parts):
+                    return self._turn(row, entries[: position + 1], log)
+            turn = turn or len(turns)
+            _check_waiting(task_of(row.id, row.context_id, entries), is_same_question=turn == len(turns))
+            check_parts(message, bool(row.text_only), self._agent.profile.accepted_modes)
+
+            runner = self.manager.runners.get(task_id)
+            if runner or row.owner == PARKED:
+                if runner:
+                    is_next = runner.log.end == len(entries)
+                    is_taken = runner.accept(received, requester.caller, turn) and is_next
+                else:
+                    self.manager.check_capacity(requester.client, is_new_task=False)
+                    runner = TaskRunner(self.manager, row, received, requester.caller, recorded=entries)
+                    is_taken = bool(self.manager.add(runner, requester.client))
+                subscription = self._turn(row, [*entries, received], runner.log) if is_taken else None
+                with suppress(TakenOverError):
+                    if (await runner.log.read(len(entries)))[0] is received and subscription:
+                        return subscription
+            elif posted is None or posted[0] != row.owner:
+                mail = Mail(task_id, "reply", turn, received, _claims_as_json(requester.caller))
+                posted = row.owner, await self._store.post_mail(row.owner or PARKED, mail)
+            elif time.monotonic() < deadline:
+                await self._store.watcher.wait_for_entries(task_id, len(entries), OWNER_CHECK_SECONDS)
+            else:
+                await self._store.withdraw_mail(posted[1])
+                cause = f"The process that runs task {task_id} does not answer."
+                raise ProtocolError(Code.INTERNAL_ERROR, f"{cause} It is safe to retry with the same messageId.")
+
+    # Reading and canceling
+
+    async def _row(self, task_id: str, requester: Requester) -> TaskRow:
+        """Return a task's row. Another caller's task looks as if it did not exist."""
+        runner = self.manager.runners.get(task_id)
+        row = runner.log.row if runner else await self.manager.current_row(task_id)
+        if row is None or row.caller != requester.id or row.is_quick_reply:
+            raise not_found(task_id)
+        return row
+
+    async def _log(self, task_id: str, requester: Requester) -> tuple[TaskRow, list[Entry], LiveLog | None]:
+        """Return a task's row, its entries so far, and its live log if this process runs it."""
+        row = await self._row(task_id, requester)
+        if runner := self.manager.runners.get(task_id):
+            log = runner.log
+            return row, await log.entries() or (await log.read(0))[:1], log
+        if not (entries := await self._store.entries(row)):
+            raise not_found(task_id)
+        return row, entries, None
+
+    async def _task(self, row: TaskRow) -> Task:
+        for task in await self._tasks([row]):
+            return task
+        raise not_found(row.id)
+
+    async def _tasks(self, rows: list[TaskRow]) -> list[Task]:
+        live = {row.id: runner.log for row in rows if (runner := self.manager.runners.get(row.id))}
+        tasks = {task.id: task for task in await self._store.tasks([row for row in rows if row.id not in live])}
+        for task_id, log in live.items():
+            tasks[task_id] = task_of(task_id, log.row.context_id, await log.entries())
+        return [tasks[row.id] for row in rows if row.id in tasks]
+
+    async def _list(self, call: calls.List, requester: Requester) -> calls.Page:
+        after = _read_page_token(call.page_token) if call.page_token else None
+        # Anonymous callers cannot be told apart, so all that they can claim is a conversation whose id is a secret.
+        if not (requester.caller or requester.is_developer) and is_guessable(call.context_id or ""):
+            return calls.Page([], "", call.page_size, 0)
+        await self.manager.adopt_orphans()
+        rows, total = await self._store.page(requester.id, call, after)
+        tasks = [limit_history(task, call.history_length) for task in await self._tasks(rows[: call.page_size])]
+        for task in tasks:
+            task.artifacts = (task.artifacts or []) if call.include_artifacts else None
+        token = _page_token(rows[call.page_size - 1]) if len(rows) > call.page_size else ""
+        return calls.Page(tasks, token, call.page_size, total)
+
+    async def _subscribe(self, task_id: str, requester: Requester) -> Subscription:
+        row, entries, log = await self._log(task_id, requester)
+        task = task_of(row.id, row.context_id, entries)
+        if task.status.state in TERMINAL:
+            raise ProtocolError(Code.UNSUPPORTED_OPERATION, f"{_describe_end(task)} Get it instead of subscribing.")
+        return Subscription(task, entries, log or partial(self.manager.next_entries, task_id))
+
+    async def _cancel(self, task_id: str, requester: Requester) -> Task:
+        row = await self._row(task_id, requester)
+        was_over = row.state in TERMINAL
+        deadline = None
+        while row.state not in TERMINAL:
+            if runner := self.manager.runners.get(row.id):
+                runner.end("canceled")
+                with suppress(TakenOverError):
+                    await runner.log.read(runner.log.end - 1)
+            elif row.owner and deadline is None:
+                # The owner does it if it can, because only it has the tokens that are sent but not yet stored.
+                await self._store.post_mail(row.owner, Mail(row.id, "cancel"))
+                deadline = time.monotonic() + _CANCEL_SECONDS
+            elif row.owner and deadline and (time_left := deadline - time.monotonic()) > 0:
+                await self._store.watcher.wait_for_entries(row.id, row.length, time_left)
+            else:
+                await self.manager.end_stored_task(row, "canceled")
+            row = await self._row(task_id, requester)
+        task = await self._task(row)
+        if was_over or row.state != "canceled":
+            raise ProtocolError(Code.TASK_NOT_CANCELABLE, f"{_describe_end(task)} It cannot be canceled.")
+        return task
+
+    # Push notifications
+
+    def require_webhooks(self) -> Webhooks:
+        if self._webhooks is None:
+            raise ProtocolError(Code.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent does not send push notifications.")
+        return self._webhooks
+
+    async def _manage_webhooks(self, call: calls.WebhookCall, requester: Requester) -> Outcome:
+        webhooks, row = self.require_webhooks(), await self._row(call.task_id, requester)
+        if isinstance(call, calls.SetWebhook):
+            await webhooks.check(call.webhook)
+            position = None if row.owner is None else row.length
+            return await webhooks.register(row.id, call.webhook, requester.version, position)
+        if isinstance(call, calls.DeleteWebhook):
+            await self._store.delete_webhook(row.id, call.webhook_id)
+            return None
+        known = [stored.webhook for stored in await self._store.webhooks(row.id)]
+        if isinstance(call, calls.ListWebhooks):
+            return known
+        for webhook in known:
+            if call.webhook_id in (None, webhook.id):
+                return webhook
+        raise ProtocolError(Code.TASK_NOT_FOUND, f"Task {row.id} has no such push notification config.")
+
+
+def _claims_as_json(caller: Caller | None) -> JsonObject | None:
+    """Return the claims that can be stored, for the sake of another process or a replay."""
+    if caller is None:
+        return None
+    claims = {}
+    for name, value in caller.claims.items():
+        with suppress(NotJsonError):
+            claims[str(name)] = capture(value)
+    return claims
+
+
+def _check_waiting(task: Task, is_same_question: bool) -> None:
+    if task.status.state in TERMINAL:
+        problem = f"{_describe_end(task)} It takes no more messages; leave out taskId to start a new task."
+    elif not is_same_question:
+        problem = f"Another message answered task {task.id} first, so this one was not delivered."
+    elif task.status.state not in WAITING:
+        problem = f"Task {task.id} is working, and not waiting for a reply. Wait for its question, or cancel it."
+    else:
+        return
+    raise ProtocolError(Code.UNSUPPORTED_OPERATION, problem)
+
+
+def _describe_end(task: Task) -> str:
+    status = task.status
+    reason = text_of(status.message.parts)[:500] if status.message and status.state != "completed" else ""
+    return f"Task {task.id} has ended as {status.state}" + (f": {reason}" if reason else ".")
+
+
+def _no_once(key: str, function: object) -> None:
+    raise AuthorError("once() needs a task, and a quick reply has none.")
+
+
+def _page_token(last: TaskRow) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode([last.updated, last.id])).decode()
+
+
+def _read_page_token(token: str) -> tuple[int, str]:
+    with suppress(ValueError):
+        updated, task_id = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[int, str])
+        if 0 <= updated < 2**63:
+            return updated, task_id
+    raise invalid_param("pageToken", "Use the nextPageToken of an earlier page.")

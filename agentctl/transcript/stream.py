@@ -1,0 +1,149 @@
+"""A task's log as the events that a streaming client gets. Live streams, pushes and recordings all come from here."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agentctl.protocol.log import Entry, Received
+from agentctl.protocol.model import (
+    CLOSING,
+    PROGRESS_KEY,
+    AnswerMode,
+    ArtifactUpdate,
+    Event,
+    Message,
+    Part,
+    StatusUpdate,
+    Task,
+    Token,
+    Version,
+)
+from agentctl.protocol.wire.frames import Frame, Framer
+from agentctl.protocol.wire.versions import CODECS
+from agentctl.transcript.task import TurnText, limit_history, task_of, without_text
+
+
+def opening_task(task_id: str, context_id: str, entries: Sequence[Entry]) -> Task:
+    """Return the Task that starts a stream. `entries` is the log up to the client's message, which is the last."""
+    received = entries[-1]
+    assert isinstance(received, Received)
+    return limit_history(task_of(task_id, context_id, entries), received.history_length)
+
+
+class EventStream:
+    """Turns a task's entries into events, in the order of the log. `earlier` is the log before the first of them.
+
+    The `answer` artifact is made here, from the turn's text, so the log does not hold that text twice.
+    """
+
+    def __init__(self, task_id: str, context_id: str, earlier: Sequence[Entry] = ()) -> None:
+        self._ids = task_id, context_id
+        self._mode: AnswerMode = "status"
+        self._text: TurnText | None = None
+        starts = (index for index in reversed(range(len(earlier))) if type(earlier[index]) is Received)
+        self.events(earlier[next(starts, 0) :])
+
+    def events(self, entries: Sequence[Entry]) -> list[Event]:
+        events: list[Event] = []
+        for entry in entries:
+            if type(entry) is Token:
+                if self._text:
+                    self._text.add_token(entry)
+                if self._mode != "artifact":
+                    events.append(entry)
+            elif type(entry) is StatusUpdate:
+                events += self._status_events(self._text, entry) if self._text else [entry]
+            elif type(entry) is ArtifactUpdate:
+                if self._text:
+                    self._text.add_artifact(entry.artifact)
+                events.append(entry)
+            elif type(entry) is Received:
+                self._mode = entry.answer
+                self._text = None if self._mode == "status" else TurnText(*self._ids)
+        return events
+
+    def _status_events(self, text: TurnText, update: StatusUpdate) -> list[Event]:
+        status, message = update.status, update.status.message
+        if message is None and status.state not in CLOSING:
+            return [update]
+        # Only the text is kept, so that a long stream of files or data costs no memory.
+        words = message and replace(message, parts=[part for part in message.parts if part.kind == "text"])
+        text.add_status(replace(update, status=replace(status, message=words)))
+        is_step = update.is_progress or bool(message and PROGRESS_KEY in (message.metadata or ()))
+        if self._mode == "artifact" and message and status.state in ("working", "completed") and not is_step:
+            update = replace(update, status=replace(status, message=without_text(message)))
+        if status.state not in CLOSING:
+            return [update] if update.status.message or update.metadata else []
+
+        self._text = TurnText(*self._ids)
+        reply, messages = text.read()
+        if status.state == "completed" and (answer := text.answer(reply)):
+            return [ArtifactUpdate(*self._ids, answer, last_chunk=True), update]
+        if self._mode == "artifact" and reply.plain_text.strip():  # No artifact has this text, so one message does.
+            whole = Message(f"{messages[0].message_id}-text", "agent", [Part("text", reply.plain_text)], *self._ids)
+            return [StatusUpdate(*self._ids, replace(status, state="working", message=whole)), update]
+        return [update]
+
+
+class RecordedTurn:
+    """A client's message in a stored log, and the frames that answer it."""
+
+    def __init__(self, log: "RecordedTask", received: Received) -> None:
+        self.received = received
+        self.events: list[Event | Message] = []
+        self.sent: int | None = None  # This counts the frames of its stream, once that has closed.
+        self._log = log
+        self._position = len(log.entries)
+
+    @property
+    def has_task(self) -> bool:
+        """Whether the stream opens with a Task. A quick reply is one bare Message."""
+        return not self._log.is_quick_reply
+
+    def __len__(self) -> int:
+        return self.has_task + len(self.events)
+
+    def frames(self, version: Version | None = None, start: int = 0, stop: int | None = None) -> list[Frame]:
+        """Return a slice of the frames, in the version that the client spoke unless `version` says otherwise."""
+        ids = self._log.task_id, self._log.context_id
+        framer = Framer(CODECS[version or self.received.version], self.received.request_id, *ids)
+        start, stop, _ = slice(start, stop).indices(len(self))
+        # The opening Task repeats the whole history, so it is made only when someone asks for it.
+        wants_task = self.has_task and start == 0 < stop
+        opening = [opening_task(*ids, self._log.entries[: self._position])] if wants_task else []
+        events = self.events[max(start - self.has_task, 0) : max(stop - self.has_task, 0)]
+        return list(map(framer.frame, [*opening, *events]))
+
+
+class RecordedEvent(NamedTuple):
+    turn: RecordedTurn
+    number: int  # Frames count from 1. The number 0 stands for the client's message, and has no event.
+    event: Event | Message | None
+
+
+class RecordedTask:
+    """A stored log, split into turns."""
+
+    def __init__(self, task_id: str, context_id: str, is_quick_reply: bool = False) -> None:
+        self.task_id, self.context_id, self.is_quick_reply = task_id, context_id, is_quick_reply
+        self.entries: list[Entry] = []
+        self.turns: list[RecordedTurn] = []
+        self._stream = EventStream(task_id, context_id)
+
+    def extend(self, entries: Sequence[Entry]) -> list[RecordedEvent]:
+        """Take in more of the log. Returns each message and event that it adds."""
+        return [added for entry in entries for added in self._add(entry)]
+
+    def _add(self, entry: Entry) -> Iterator[RecordedEvent]:
+        self.entries.append(entry)
+        if type(entry) is Received:
+            self.turns.append(RecordedTurn(self, entry))
+            yield RecordedEvent(self.turns[-1], 0, None)
+        turn = self.turns[-1]
+        for event in self._stream.events([entry]):
+            status = event.status if type(event) is StatusUpdate else None
+            turn.events.append(status.message if self.is_quick_reply and status and status.message else event)
+            if status and status.state in CLOSING and turn.sent is None:
+                turn.sent = len(turn)
+            yield RecordedEvent(turn, len(turn), turn.events[-1])

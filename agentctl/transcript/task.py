@@ -1,0 +1,145 @@
+"""A task's log as the Task that clients get."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from agentctl.protocol.log import Entry, Received
+from agentctl.protocol.model import (
+    CLOSING,
+    PROGRESS_KEY,
+    AnswerMode,
+    Artifact,
+    ArtifactUpdate,
+    JsonObject,
+    Message,
+    Part,
+    Status,
+    StatusUpdate,
+    Task,
+    Token,
+    answer_id,
+)
+from agentctl.transcript.reply import ArtifactSet, Reply, join_text
+
+
+class TurnText:
+    """Gathers the messages of one turn from its events, with neighbouring tokens joined into one message."""
+
+    def __init__(self, task_id: str, context_id: str) -> None:
+        self.has_text_artifact = False
+        self._ids = task_id, context_id
+        self._updates: list[StatusUpdate] = []
+        self._first_token: Token | None = None
+        self._tokens: list[str] = []
+
+    def add_token(self, token: Token) -> None:
+        self._first_token = self._first_token or token
+        self._tokens.append(token.text)
+
+    def add_status(self, update: StatusUpdate) -> None:
+        message = update.status.message
+        is_step = message and (update.is_progress or PROGRESS_KEY in (message.metadata or ()))
+        if not (message and is_step and all(part.kind == "text" for part in message.parts)):
+            self._join_tokens()
+        if message:
+            self._updates.append(update)
+
+    def add_artifact(self, artifact: Artifact) -> None:
+        self.has_text_artifact = self.has_text_artifact or any(part.text for part in artifact.parts)
+
+    def _join_tokens(self) -> None:
+        if self._first_token:
+            self._updates.append(replace(self._first_token, text="".join(self._tokens)).as_update(*self._ids))
+            self._first_token, self._tokens = None, []
+
+    def read(self) -> tuple[Reply, list[Message]]:
+        """Return the turn's reply, and its messages without what the reply leaves out, such as steps and repeats."""
+        self._join_tokens()
+        reply, kept = Reply(), defaultdict[int, list[Part]](list)
+        for number, update in enumerate(self._updates):
+            reply.add(update, number)
+        for said in reply.said:
+            kept[said.frame].append(said.part)
+        messages = []
+        for number, update in enumerate(self._updates):
+            message, state = update.status.message, update.status.state
+            if message is None or state in ("failed", "canceled"):  # Why a task broke off is not the agent's speech.
+                continue
+            if not message.parts or (state in CLOSING and state != "completed"):
+                messages.append(message)
+            elif kept[number]:
+                messages.append(replace(message, parts=kept[number]))
+        return reply, messages
+
+    def answer(self, reply: Reply) -> Artifact | None:
+        """Return the artifact that gives the whole of the turn's text, unless it has none or an artifact of text."""
+        text = "" if self.has_text_artifact else reply.plain_text
+        return Artifact(answer_id(self._ids[0]), [Part("text", text)], "answer") if text.strip() else None
+
+
+def task_of(task_id: str, context_id: str, entries: Iterable[Entry]) -> Task:
+    history: list[Message] = []
+    artifacts = ArtifactSet()
+    metadata: JsonObject = {}
+    status = Status("unknown")
+    last_token: Token | None = None
+    mode: AnswerMode = "status"
+    turn: TurnText | None = None
+    for entry in entries:
+        if type(entry) is Received:
+            history += turn.read()[1] if turn else ()
+            status = Status("working" if history else "submitted", entry.timestamp)
+            history.append(entry.message)
+            turn, last_token, mode = None, None, entry.answer
+            continue
+        turn = turn or TurnText(task_id, context_id)
+        if type(entry) is Token:
+            turn.add_token(last_token := entry)
+        elif type(entry) is ArtifactUpdate:
+            turn.add_artifact(entry.artifact)
+            artifacts.add(entry.artifact, entry.append)
+        elif type(entry) is StatusUpdate:
+            if status.state in CLOSING:  # The agent has stopped waiting for a reply, and its answer starts afresh.
+                history += turn.read()[1]
+                turn = TurnText(task_id, context_id)
+            turn.add_status(entry)
+            status, last_token = entry.status, None
+            metadata |= entry.metadata or {}
+            if status.message and not status.message.parts:
+                metadata |= status.message.metadata or {}
+    if last_token:
+        status = Status("working", last_token.timestamp)
+    if turn:
+        reply, messages = turn.read()
+        history += messages
+        if status.state == "completed":
+            answer = turn.answer(reply) if mode != "status" else None
+            if answer:
+                artifacts.add(answer)
+            status = replace(status, message=_as_one(messages, has_text=not (answer and mode == "artifact")))
+    return Task(task_id, context_id, status, history, artifacts.whole() or None, metadata or None)
+
+
+def _as_one(messages: list[Message], has_text: bool) -> Message | None:
+    if not has_text:
+        messages = [rest for message in messages if (rest := without_text(message))]
+    if len(messages) < 2:
+        return messages[0] if messages else None
+    first = messages[0]
+    parts = join_text(part for message in messages for part in message.parts)
+    metadata = {key: value for message in messages for key, value in (message.metadata or {}).items()}
+    return Message(f"{first.message_id}-reply", "agent", parts, first.task_id, first.context_id, metadata or None)
+
+
+def without_text(message: Message) -> Message | None:
+    """Return what else a message holds, or None if it holds only text."""
+    rest = replace(message, parts=[part for part in message.parts if part.kind != "text"])
+    return rest if rest.parts or rest.metadata else None
+
+
+def limit_history(task: Task, length: int | None) -> Task:
+    if length is None or task.history is None:
+        return task
+    return replace(task, history=task.history[-length:] if length else None)
