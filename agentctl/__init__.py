@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         AuthRequired,
         InputRequired,
         Metadata,
+        Progress,
         TaskFailed,
     )
     from agentctl.server import Server
@@ -29,6 +30,7 @@ __all__ = [
     "Metadata",
     "MiniApp",
     "Payment",
+    "Progress",
     "RunContext",
     "Server",
     "TaskFailed",

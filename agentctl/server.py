@@ -14,6 +14,7 @@ from agentctl.authoring.function import AgentFunction
 from agentctl.errors import AuthorError
 from agentctl.faults import is_library_file
 from agentctl.project import Target, target_of_file
+from agentctl.protocol.model import AnswerMode
 from agentctl.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -63,13 +64,23 @@ class Server:
         description: str | None = None,
         *,
         resumable: bool = False,
+        answer: AnswerMode = "both",
         **card: Unpack[CardOptions],
     ) -> Callable[[F], F]: ...
 
     def agent(
-        self, name: Any = None, description: str | None = None, *, resumable: bool = False, **card: Unpack[CardOptions]
+        self,
+        name: Any = None,
+        description: str | None = None,
+        *,
+        resumable: bool = False,
+        answer: AnswerMode = "both",
+        **card: Unpack[CardOptions],
     ) -> Any:
-        """Make a function the agent. With `resumable`, a waiting task outlives its process by being replayed."""
+        """Make a function the agent. With `resumable`, a waiting task outlives its process by being replayed.
+
+        `answer` says how text goes out: as tokens ("status"), as one artifact at the end ("artifact"), or "both".
+        """
         if callable(name):
             return self.agent()(name)
 
@@ -79,7 +90,8 @@ class Server:
                 cause = f"One Server has two agents: {self._agent.function.name}() and {called.name}()."
                 raise AuthorError(cause, "Give each a Server of its own, or remove one @server.agent().")
             profile = describe(called, name, description, card)
-            self._agent = Agent(called, profile, resumable, None, self._lifespan, self._on_startup, self._on_shutdown)
+            hooks = self._lifespan, self._on_startup, self._on_shutdown
+            self._agent = Agent(called, profile, resumable, answer, None, *hooks)
             return function
 
         return register

@@ -27,9 +27,10 @@ def assert_right_answer(turns, version):
     asked, answered = ([unwrap({"result": result}, version) for result in turn] for turn in turns)
     assert (asked[0].kind, asked[-1].state) == ("task", "input-required")
     assert asked[-1].text.startswith("What shall I work out?")
-    [card] = [result for result in answered if result.kind == "artifact-update"]
+    card, answer = [result for result in answered if result.kind == "artifact-update"]
     assert card.parts[0]["data"] == {"type": "tool", "payload": {"tool": "calculator", "result": "84"}}
     before, after = text_in(answered).split(f"<artifact>{card['artifact']['artifactId']}</artifact>")
+    assert answer.text == before + after
     assert "84" in after and "84" not in before
     assert (answered[0]["id"], answered[-1].state) == (asked[0]["id"], "completed")
 

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar, get_args
 
 from msgspec import Struct, field
 
@@ -39,18 +39,23 @@ class Agent(Struct):
     function: AgentFunction
     profile: Profile
     resumable: bool = False
+    answer: AnswerMode = "both"
     quick_reply: AgentFunction | None = None
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None
     on_startup: list[Callable[[], Any]] = field(default_factory=list)
     on_shutdown: list[Callable[[], Any]] = field(default_factory=list)
-    answer: AnswerMode = "status"
+
+    def __post_init__(self) -> None:
+        if self.answer not in get_args(AnswerMode):
+            fix = 'Use "both", "status" for tokens only, or "artifact" for the whole text only.'
+            raise AuthorError(f"@server.agent(answer={self.answer!r}) is not valid.", fix)
 
 
 def describe(function: AgentFunction, name: str | None, description: str | None, options: CardOptions) -> Profile:
     """A profile that makes a valid card, whatever the author left out."""
     if unknown := sorted(set(options) - CardOptions.__optional_keys__):
         known = ", ".join(sorted(CardOptions.__optional_keys__))
-        raise AuthorError(f"@server.agent() has no option {unknown[0]!r}.", f"It takes resumable, {known}.")
+        raise AuthorError(f"@server.agent() has no option {unknown[0]!r}.", f"It takes answer, resumable, {known}.")
 
     def option(key: str, kind: type[T], default: T) -> T:
         value = options.get(key)

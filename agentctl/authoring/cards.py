@@ -20,15 +20,17 @@ class CardWrapper(Struct, kw_only=True):
 
 
 class Tool(CardWrapper):
-    """A tool call and its result."""
+    """A tool call and its result. The payload has `args` only if they are given."""
 
     type = "tool"
 
     name: str
     result: Any = ""
+    args: Any = None
 
     def payload(self) -> JsonObject:
-        return {"tool": self.name, "result": self.result}
+        args = {} if self.args is None else {"args": self.args}
+        return {"tool": self.name, **args, "result": self.result}
 
 
 class MiniApp(CardWrapper):

@@ -19,6 +19,13 @@ class Metadata(dict[str, Any]):
     """Facts about the task that are for programs, and not part of the reply."""
 
 
+@dataclass
+class Progress:
+    """What the agent is doing now. Views show it as a step. It is no part of the answer or of the history."""
+
+    text: str
+
+
 class _Parts:
     """The `parts` field of a wrapper. It takes plain values, and gives SDK parts, which the SDK's helpers need.
 

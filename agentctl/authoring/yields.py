@@ -10,10 +10,11 @@ from agentctl.authoring import sdk
 from agentctl.authoring.cards import CardWrapper
 from agentctl.authoring.ids import UNNAMED
 from agentctl.authoring.parts import file_part, read_part
-from agentctl.authoring.wrappers import AgentArtifact, AgentMessage, ArtifactChunk, InputRequired, Metadata
+from agentctl.authoring.wrappers import AgentArtifact, AgentMessage, ArtifactChunk, InputRequired, Metadata, Progress
 from agentctl.errors import AuthorError
 from agentctl.protocol import sensespace
 from agentctl.protocol.model import (
+    PROGRESS_KEY,
     TRANSITIONS,
     Artifact,
     ArtifactUpdate,
@@ -118,6 +119,13 @@ class Translator:
                 if type(value.text) is str and not (has_extras or value._given_parts):
                     return self.events(value.text)
                 return self._working(value._model(), joins=not has_extras)
+            case Progress():
+                if not isinstance(value.text, str):
+                    raise AuthorError(f"Progress has text of type {type(value.text).__name__}.", "Give it a str.")
+                step = Message(
+                    UNNAMED, "agent", [Part("text", capture_text(value.text))], metadata={PROGRESS_KEY: True}
+                )
+                return self._working(step) if value.text else ()
             case InputRequired():
                 return (self._update(value._model()),)
             case ArtifactChunk():

@@ -79,8 +79,8 @@ def card_url(_: None, card: AgentCard) -> Iterator[Problem]:
     fix = "Give the full address that clients use. In agentctl, that is --public-url."
     for interface in interfaces_in(card.fields):
         address = address_of(interface.url)
-        if interface.binding == "GRPC":
-            continue
+        if interface.binding == "GRPC" or not (address or interface.binding in ("JSONRPC", "HTTP+JSON")):
+            continue  # Other bindings have addresses of their own kinds, such as wss:// URLs.
         if not address:
             problem = "is not an absolute http or https URL"
         elif is_wildcard(address.host):

@@ -50,6 +50,8 @@ class CaptureChecker:
         """All that is fed from here to the next `close` answers this request."""
         self._begin(asked)
         self._is_live, self._head = True, head
+        self._checker.stream.is_live = True
+        self._checker.stream.is_labelled_sse = head.status < 300 and "text/event-stream" in head.content_type.lower()
 
     def feed(self, chunk: bytes, at: float | None = None) -> Iterator[Reading]:
         """Raises AgentctlError for a frame past the size limit."""
@@ -91,7 +93,7 @@ class CaptureChecker:
         for piece in pieces:
             if type(piece) is Document:
                 stream = self._checker.stream
-                frame = decode(piece.data, piece.is_event, stream.version)
+                frame = decode(piece.data, piece.is_event, stream.version, self._is_live)
                 if frame.kind == "unreadable" and self._stray and not (self._has_read or piece.is_event):
                     continue  # braces in a web page or a log
                 self._has_read = True
@@ -100,7 +102,7 @@ class CaptureChecker:
                 elif frame.kind == "request" and not self._is_live:
                     yield from self._next_turn(_asked_in(frame))
                 else:
-                    if stream.frames and not self._is_live and self._starts_turn(frame, piece):
+                    if stream.frames and not self._is_live and self._starts_turn(frame):
                         yield from self._next_turn()
                         frame = decode(piece.data, piece.is_event, None)
                     yield self._check(frame, piece, at)
@@ -111,7 +113,7 @@ class CaptureChecker:
                     yield from self._next_turn()
                 self._head = piece
 
-    def _starts_turn(self, frame: Decoded, document: Document) -> bool:
+    def _starts_turn(self, frame: Decoded) -> bool:
         """A file does not mark where one response ends and the next begins, so its frames have to tell."""
         stream, result = self._checker.stream, frame.result
         is_new_request = frame.request_id != stream.request_id
@@ -128,14 +130,14 @@ class CaptureChecker:
         if type(result) is Task:
             return result.status.state != stream.ended_by or stream.ended_by not in TERMINAL
         if type(result) is Message and stream.ended_by == "message":
-            return not document.is_event or (result.context_id or "") != stream.task.context_id
+            return True
         return stream.ended_by == "input-required"
 
     def _check(self, frame: Decoded, document: Document, at: float | None) -> Reading:
         checker, stream = self._checker, self._checker.stream
         checker.frames += 1
         stream.place = Place(checker.frames, frame.path)
-        findings = checker.run(document) if document.flaw else []
+        findings = checker.run(document) if document.flaw or not document.is_event else []
         if not stream.frames:
             findings += self._check_opening(frame, document)
         for broken, problem in frame.faults:

@@ -36,6 +36,7 @@ class Checker:
         """
         if isinstance(frame, Task | Message):
             self.begin_stream(version)
+            self.stream.is_own = True
         elif self.stream.ended_by:  # The task has moved on with no stream open, as when it is canceled.
             return [], []
         findings = self.add_result(frame, getattr(frame, "origin", None))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agentctl.checks.finding import Problem, check, quote
-from agentctl.checks.stream import Stream, said_in
+from agentctl.checks.stream import End, Stream, said_in
 from agentctl.protocol.model import ArtifactUpdate, StatusUpdate
 
 
@@ -47,3 +47,15 @@ def cumulative_text(stream: Stream, update: StatusUpdate | ArtifactUpdate) -> It
         cause = f"Each token repeats the text before it ({quote(last, 30)}, then {quote(text, 40)})."
         path = "artifact.parts[0].text" if owner else "status.message.parts[0].text"
         yield Problem(f"{cause} Clients join tokens, so users read it many times.", "Send only the new text.", path)
+
+
+@check("note", End)
+def text_only_in_status(stream: Stream, end: End) -> Iterator[Problem]:
+    """A task completes with its text only in `working` messages, which several frameworks do not read."""
+    # An agent of our own does this only if its author chose to.
+    is_whole = stream.ended_by == "completed" and not (stream.partial or stream.task.has_gaps or stream.is_own)
+    if is_whole and stream.first_token and not stream.has_result_text:
+        missing_it = "Google ADK and Strands get an empty answer, and so may Microsoft Agent Framework"
+        cause = f"The answer's text is only in `working` messages. {missing_it}."
+        fix = 'If they call this agent, send the whole text as an artifact too. In agentctl, that is answer="both".'
+        yield Problem(cause, fix, place=stream.first_token)

@@ -7,17 +7,34 @@ from agentctl.checks.stream import End, Stream
 from agentctl.checks.wire import Decoded
 from agentctl.protocol.wire.capture import Document
 
+_LOST_BY_CLIENTS = {
+    "no last blank line": "No blank line follows the last event, so clients drop it.",
+    "space on blank line": "The blank line after this event holds a space, so clients lose the event.",
+}
+
 
 @check("error", Document)
 def sse_framing(stream: Stream, document: Document) -> Iterator[Problem]:
-    """Events have no blank line between them (a warning in a file), or a line of one lacks `data:`."""
-    place = Place(stream.place.frame)
-    if document.flaw == "no blank line":
-        cause = "No blank line follows this event, so clients join it to the next and cannot parse either."
-        yield Problem(cause, "End each event with two line feeds.", "", "", None if stream.asked else "warning", place)
-    elif document.flaw:
+    """A stream is not SSE, a line lacks `data:`, or no blank line ends an event. Files are judged more kindly."""
+    place, fix = Place(stream.place.frame), "End each event with two line feeds."
+    if document.flaw == "no data prefix":
         cause = "This event runs over several lines, and clients ignore those that do not start with `data:`."
         yield Problem(cause, "Write the JSON on one line.", key=document.flaw, place=place)
+    elif document.flaw == "no blank line":
+        cause = "No blank line follows this event, so clients join it to the next and cannot parse either."
+        yield Problem(cause, fix, severity=None if stream.asked else "warning", place=place)
+    elif document.flaw and stream.is_live:
+        yield Problem(_LOST_BY_CLIENTS[document.flaw], fix, place=place)
+    elif _is_unframed(stream, document):
+        cause = "The frames come as JSON lines, not as server-sent events, so clients cannot read the stream."
+        fix = "Send Content-Type: text/event-stream, and each frame as `data: JSON` and a blank line."
+        yield Problem(cause, fix, key="not SSE", place=place)
+
+
+def _is_unframed(stream: Stream, document: Document) -> bool:
+    """Clients take one plain JSON document in place of a stream, unless it is labelled as events."""
+    is_stream = stream.is_live and stream.asked and stream.asked.is_stream
+    return bool(is_stream and not document.is_event and (stream.frames or stream.is_labelled_sse))
 
 
 @check("error", Decoded)
@@ -38,6 +55,8 @@ def buffered(stream: Stream, end: End) -> Iterator[Problem]:
     waited, took = timing.first_arrival, timing.last_arrival - timing.first_arrival
     made_over = ((timing.last_stamp or 0) - (timing.first_stamp or 0)) / 1e6
     fix = "Flush each frame, and turn off buffering and compression in any proxy (nginx: `X-Accel-Buffering: no`)."
+    if not stream.has_events and (stream.frames > 1 or stream.is_labelled_sse):
+        return  # `sse-framing` has reported it.
     if not stream.has_events and (stream.task.id or stream.ended_by):
         cause = "The agent answered a streaming call with plain JSON, all at once."
         yield Problem(cause, "Send server-sent events, or declare `streaming: false` in the card.", place=Place())

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from agentctl.checks.finding import Problem, Rule, quote, rule
+from agentctl.checks.finding import Problem, Rule, Severity, quote, rule
 from agentctl.protocol.model import STATES, JsonObject, Version
 from agentctl.protocol.wire.shapes import ShapeError, camel_case, role_of, state_of
 from agentctl.protocol.wire.versions import CODECS
@@ -13,8 +13,10 @@ from agentctl.protocol.wire.versions import CODECS
 MISSING_FIELD = rule("missing-field", "error", "A frame lacks a field that its version requires.")
 INVALID_FIELD = rule("invalid-field", "error", "A field has the wrong type, or a value that it cannot have.")
 SNAKE_CASE = rule("snake-case", "error", "A protocol key is in snake_case. Keys in your own data may be.")
-MIXED_VERSIONS = rule("mixed-versions", "error", "A2A 0.3 and 1.0 are mixed in one stream or one frame.")
+MIXED_VERSIONS = rule("mixed-versions", "error", "A2A 0.3 and 1.0 are mixed. A warning for a spare `kind` or `final`.")
 NAIVE_TIME = rule("time-without-zone", "error", "A timestamp has no time zone. A warning in 0.3.")
+TIME_OFFSET = rule("time-offset", "error", "A running agent's 1.0 timestamp has an offset, where A2A allows only `Z`.")
+EMPTY_PARTS = rule("empty-parts", "error", "A running agent's message or artifact has no parts. A warning in a chunk.")
 BAD_BASE64 = rule("bad-base64", "error", "A file's bytes are not base64.")
 
 Fault = tuple[Rule, Problem]
@@ -42,6 +44,18 @@ _REQUIRED: dict[Version, dict[str, tuple[str, ...]]] = {
     "1.0": {"statusUpdate": ("taskId", "contextId"), "artifactUpdate": ("taskId", "contextId")},
 }
 KINDS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
+# These are the protocol's keys of more than one word. Any other key is unknown, and the spec has readers ignore it.
+_LONG_KEYS = {
+    *KINDS,
+    "taskId",
+    "contextId",
+    "messageId",
+    "artifactId",
+    "referenceTaskIds",
+    "lastChunk",
+    "mimeType",
+    "mediaType",
+}
 _FLAGS = ("final", "append", "lastChunk")
 _WORDS = {
     version: {*map(codec.state, STATES), codec.role("user"), codec.role("agent")} for version, codec in CODECS.items()
@@ -77,14 +91,18 @@ def shape_fault(error: ShapeError, path: str, value: object, version: Version) -
 class Linter:
     """Walks a frame's protocol objects, and mends in place what it reports, so that each fault is told once."""
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, is_live: bool) -> None:
         self.version = version
+        self._is_live = is_live
+        self._is_chunk = False
         self.faults: list[Fault] = []
         self._is_mixed = False
 
     def key(self, key: str, path: str) -> str:
         proper = camel_case(key)
-        if proper != key and key.islower() and not key.startswith("_"):
+        if proper not in _LONG_KEYS or key.startswith("_"):
+            return key
+        if proper != key and key.islower():
             cause = f"The key {quote(key)} is in snake_case, so most clients do not see it."
             fix = f"Write every protocol key in camelCase: {quote(proper)}. With pydantic, dump with by_alias=True."
             self._add(SNAKE_CASE, Problem(cause, fix, f"{path}.{key[:80]}"))
@@ -101,6 +119,9 @@ class Linter:
                 body[key] = str(flag).lower() in ("true", "1")
         if name == "status" and isinstance(time := body.get("timestamp"), str):
             self._check_time(time, f"{path}.timestamp")
+        self._is_chunk |= name == "artifactUpdate" and body.get("append") is True
+        if self._is_live and name in ("message", "artifact"):
+            self._check_parts(name, body, path)
         for key, child in _CHILDREN[name].items():
             value = body.get(key)
             if isinstance(value, dict) and not key.endswith(("parts", "artifacts", "history")):
@@ -112,6 +133,16 @@ class Linter:
         for key in _REQUIRED[self.version].get(name, ()):
             if body.get(key) is None and not (self._is_mixed and key in ("kind", "final")):
                 self._add(*(self._old_kind(body, path) if key == "kind" else missing(f"{path}.{key}")))
+
+    def _check_parts(self, name: str, body: JsonObject, path: str) -> None:
+        # ProtoJSON leaves an empty list out. Agent Stack sends metadata in a 0.3 message with no parts.
+        is_empty = body.get("parts") == [] or (self.version == "1.0" and body.get("parts") is None)
+        is_metadata = name == "message" and bool(body.get("metadata"))
+        if is_empty and not (is_metadata and self.version == "0.3"):
+            cause = f"This {name} has no parts. A2A wants at least one, and strict clients refuse it."
+            severity: Severity | None = "warning" if self._is_chunk or is_metadata else None
+            fix = f"Leave the {name} out, or give it a part."
+            self._add(EMPTY_PARTS, Problem(cause, fix, f"{path}.parts", name, severity))
 
     def _old_kind(self, body: JsonObject, path: str) -> Fault:
         if "type" not in body:
@@ -130,21 +161,25 @@ class Linter:
         if self.version == "1.0":
             for key in ("kind", "final"):
                 if body.get(key) is not None:
-                    self._mixed(f"`{key}` is A2A 0.3", "Leave it out.", f"{path}.{key}")
+                    self._mixed(f"`{key}` is A2A 0.3", "Leave it out.", f"{path}.{key}", "warning")
         elif name in KINDS and body.get("kind") not in (None, KINDS[name]):
             cause = f"`kind` is {quote(body['kind'])}, which is not the kind of this object."
             self._add(INVALID_FIELD, Problem(cause, f"Write {quote(KINDS[name])}.", f"{path}.kind", "kind"))
 
-    def _mixed(self, what: str, fix: str, path: str) -> None:
+    def _mixed(self, what: str, fix: str, path: str, severity: Severity | None = None) -> None:
         self._is_mixed = True
-        self._add(MIXED_VERSIONS, Problem(f"{what}, in a frame that is A2A {self.version}.", fix, path))
+        cause = f"{what}, in a frame that is A2A {self.version}."
+        self._add(MIXED_VERSIONS, Problem(cause, fix, path, severity or "", severity))
 
     def _check_time(self, time: str, path: str) -> None:
-        with suppress(ValueError):  # the codec reports what is no time at all
+        fix = 'Use UTC and say so: datetime.now(UTC).isoformat().replace("+00:00", "Z").'
+        with suppress(ValueError):  # The codec reports what is no time at all.
             if datetime.fromisoformat(time).tzinfo is None:
                 cause = f"The time {quote(time)} has no zone, so clients reject it or guess one."
-                fix = "Use UTC and say so: datetime.now(UTC).isoformat()."
                 self._add(NAIVE_TIME, Problem(cause, fix, path, severity="warning" if self.version == "0.3" else None))
+            elif self._is_live and self.version == "1.0" and not time.endswith("Z"):
+                cause = f"The time {quote(time)} has an offset, and A2A 1.0 allows only `Z`."
+                self._add(TIME_OFFSET, Problem(cause, fix, path))
 
     def _add(self, rule: Rule, problem: Problem) -> None:
         if not any(known is rule and told.key == problem.key for known, told in self.faults):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from agentctl.checks.finding import Problem, check, quote
+from agentctl.checks.finding import Problem, Severity, check, quote
 from agentctl.checks.stream import RESULTS, End, Stream, task_id_of
 from agentctl.checks.wire import Decoded
 from agentctl.protocol.model import (
@@ -57,15 +57,20 @@ def after_end(stream: Stream, result: Result) -> Iterator[Problem]:
     yield Problem(f"The stream had already ended with {ending}, so clients never read this frame.", fix)
 
 
-@check("error", Decoded)
-def final_mismatch(stream: Stream, frame: Decoded) -> Iterator[Problem]:
-    """In 0.3, `final` is at odds with the state. A warning for `input-required`, which a2a-sdk leaves open."""
-    if frame.final is None or not isinstance(frame.result, StatusUpdate):
+@check("error", Decoded, End)
+def final_mismatch(stream: Stream, frame: Decoded | End) -> Iterator[Problem]:
+    """In 0.3, `final` is at odds with the state. A warning if the task is unfinished as its stream ends."""
+    if place := stream.early_final:
+        stream.early_final = None
+        cause = "`final` is true while the task is at work, so clients stop reading with the task unfinished."
+        # The spec lets a stream end before its task does, but no frame may follow the final one.
+        severity: Severity = "warning" if isinstance(frame, End) else "error"
+        yield Problem(cause, "Set `final` only with a terminal or waiting state.", "final", "early", severity, place)
+    if isinstance(frame, End) or frame.final is None or not isinstance(frame.result, StatusUpdate):
         return
     state = frame.result.status.state
     if frame.final and state not in CLOSING:
-        cause = f"`final` is true while the task is {state}, so clients stop reading with the task unfinished."
-        yield Problem(cause, "Set `final` only with a terminal or waiting state.", "final", "early")
+        stream.early_final = stream.place
     elif not frame.final and (state in TERMINAL or state == "input-required"):
         cause = f"`final` is false although the task is {state}, so clients that go by it keep waiting."
         yield Problem(cause, "Set `final` to true.", "final", severity="warning" if state in WAITING else None)
@@ -73,10 +78,11 @@ def final_mismatch(stream: Stream, frame: Decoded) -> Iterator[Problem]:
 
 @check("error", Message)
 def message_in_task(stream: Stream, message: Message) -> Iterator[Problem]:
-    """A bare message comes in the middle of a task."""
+    """A bare message comes in the middle of a task. A warning in 0.3, where only clients object."""
     if stream.frames and not stream.is_over and stream.task.id:
         cause = "A bare message comes in mid-task. Clients take it for the whole answer and stop reading."
-        yield Problem(cause, "Put it in a status update, as `status.message`.")
+        fix = "Put it in a status update, as `status.message`."
+        yield Problem(cause, fix, severity="warning" if stream.version == "0.3" else None)
 
 
 @check("warning", StatusUpdate)

@@ -7,6 +7,7 @@ from agentctl.checks.finding import Place
 from agentctl.checks.placeholders import CardLedger
 from agentctl.protocol.model import (
     CLOSING,
+    PROGRESS_KEY,
     TERMINAL,
     ArtifactUpdate,
     Message,
@@ -17,7 +18,9 @@ from agentctl.protocol.model import (
     StatusUpdate,
     Task,
     Version,
+    text_of,
 )
+from agentctl.protocol.sensespace import PLACEHOLDER
 
 MAX_ARTIFACTS = 20_000  # of one task; past this they are forgotten, and the checks that need them all stand down
 RESULTS = (Task, Message, StatusUpdate, ArtifactUpdate)
@@ -78,6 +81,12 @@ class Stream:
     task: TaskMemory = field(default_factory=TaskMemory)
     place: Place = field(default_factory=Place)  # of the latest frame
     frames: int = 0
+    is_live: bool = False  # The bytes come from a running agent, so no editor or shell has changed them.
+    is_own: bool = False  # agentctl made the frames, from an agent's yields.
+    is_labelled_sse: bool = False
+    first_token: Place | None = None  # This is where a `working` status first had text.
+    has_result_text: bool = False  # An artifact or a closing status has had text.
+    early_final: Place | None = None  # The latest frame was `final`, though its task was at work.
     ended_by: str = ""  # a state, "message" or "error"
     has_events: bool = False  # it came as SSE, and not as plain JSON
     may_have_ended: bool = False  # the latest frame was faulty, and may have been meant as the last
@@ -96,7 +105,9 @@ class Stream:
                 self.ended_by = task.state if task.state in CLOSING else ""
             if result.status.message:
                 task.cards.read_text(result.status.message.parts, self.place, "status.message.parts")
+                self._note_text(result.status.message, is_result=task.state in CLOSING)
         elif type(result) is ArtifactUpdate:
+            self.has_result_text = self.has_result_text or any(part.text for part in result.artifact.parts)
             task.takes_chunks[result.artifact.artifact_id] = not result.last_chunk
             task.cards.read_artifact(result.artifact, self.place, "artifact")
         elif type(result) is Task:
@@ -107,6 +118,13 @@ class Stream:
         if len(task.takes_chunks) > MAX_ARTIFACTS or len(task.cards.placed) > MAX_ARTIFACTS:
             task.takes_chunks, task.cards, task.has_gaps = {}, CardLedger(), True
         self.frames += 1
+
+    def _note_text(self, message: Message, is_result: bool) -> None:
+        if (self.first_token and not is_result) or message.role == "user" or PROGRESS_KEY in (message.metadata or ()):
+            return
+        if PLACEHOLDER.sub("", text_of(message.parts)).strip():
+            self.has_result_text |= is_result
+            self.first_token = self.first_token or self.place.at("status.message")
 
     @property
     def is_over(self) -> bool:
@@ -119,7 +137,10 @@ class Stream:
         # A stream that resumes a task may open with the state that the task waited in.
         if task.state in (CLOSING if self.frames else TERMINAL):
             self.ended_by = task.state
+        if self.ended_by and snapshot.status.message:
+            self._note_text(snapshot.status.message, is_result=True)
         for artifact in snapshot.artifacts or ():
+            self.has_result_text |= bool(self.ended_by) and any(part.text for part in artifact.parts)
             task.takes_chunks.setdefault(artifact.artifact_id, True)
         task.cards.read_snapshot(snapshot, self.place, is_outcome=task.state in TERMINAL)
 

@@ -34,10 +34,10 @@ class Decoded(NamedTuple):
     document: Any = None  # of a card or a request
 
 
-def decode(data: bytes, is_event: bool, usual: Version | None) -> Decoded:
-    """`usual` is the version of the frames so far."""
+def decode(data: bytes, is_event: bool, usual: Version | None, is_live: bool = False) -> Decoded:
+    """Read one frame. `usual` is the version of the frames so far. A live frame is held to stricter rules."""
     try:
-        return _read_document(msgspec.json.decode(data), is_event, usual)
+        return _read_document(msgspec.json.decode(data), is_event, usual, is_live)
     except RecursionError:
         problem = Problem("The JSON nests too deeply to be read.", "Flatten the data.", key="depth")
     except UnicodeDecodeError:
@@ -84,7 +84,7 @@ def error_in(document: object) -> str | None:
     return (error[:500].rstrip(".") if isinstance(error, str) else quote(error, 200)) if error else None
 
 
-def _read_document(document: Any, is_event: bool, usual: Version | None) -> Decoded:
+def _read_document(document: Any, is_event: bool, usual: Version | None, is_live: bool) -> Decoded:
     if not isinstance(document, dict):
         return _not_a2a(document, "")
     if said := error_in(document):
@@ -96,7 +96,7 @@ def _read_document(document: Any, is_event: bool, usual: Version | None) -> Deco
     body, path = (document.get("result"), "result") if has_envelope else (document, "")
     if looks_like_card(body):
         return Decoded("card", document=body)
-    frame = _read_result(body, path, is_event, usual) if isinstance(body, dict) else _not_a2a(body, path)
+    frame = _read_result(body, path, is_event, usual, is_live) if isinstance(body, dict) else _not_a2a(body, path)
     if not has_envelope:
         return frame
     faults = [*frame.faults]
@@ -121,15 +121,15 @@ def _name_by_fields(body: JsonObject) -> str | None:
     return "message" if "parts" in body and body.keys() & {"role", "messageId"} else None
 
 
-def _read_result(body: JsonObject, path: str, is_event: bool, usual: Version | None) -> Decoded:
+def _read_result(body: JsonObject, path: str, is_event: bool, usual: Version | None, is_live: bool) -> Decoded:
     kind = body.get("kind")
     name = next((name for name, known in KINDS.items() if known == kind), None)
     wrapper = next((key for key, inner in body.items() if isinstance(inner, dict) and camel_case(key) in KINDS), None)
     if wrapper and not name:
-        linter = Linter("1.0")
+        linter = Linter("1.0", is_live)
         name, body, path = linter.key(wrapper, path), body[wrapper], f"{path}.{wrapper}".lstrip(".")
     elif name := name or _name_by_fields(body):
-        linter = Linter("0.3" if kind else _version_by_values(body) or usual or "0.3")
+        linter = Linter("0.3" if kind else _version_by_values(body) or usual or "0.3", is_live)
         if linter.version == "1.0" and (is_event or name != "task"):  # only a get or a cancel gives a bare Task
             problem = Problem(f"A2A 1.0 wraps this object in `{name}`.", f'Send {{"{name}": ...}}.', path, "wrapper")
             linter.faults.append((MISSING_FIELD, problem))

@@ -69,6 +69,7 @@ def emit(
     *,
     pretty: Annotated[bool, Option("--pretty", help="Show the Python, then its frames, highlighted.")] = False,
     full: Annotated[bool, Option("--full", help="Print the request's whole stream.")] = False,
+    answer: Annotated[Literal["both", "status", "artifact"], Option(help="The agent's `answer`, for --full.")] = "both",
     output: Annotated[Literal["sse", "json"], Option("--output", "-o", help="json is one frame a line.")] = "sse",
     a2a_version: Annotated[Literal["0.3", "1.0"], Option(help="The wire version.")] = "0.3",
     stable: Annotated[bool, Option("--stable", help="The same on every run.", rich_help_panel=_PINS)] = False,
@@ -89,7 +90,7 @@ def emit(
     preview = Preview(a2a_version, stamps, read_request_id(request_id))
     steps: list[tuple[str | None, list[Frame]]] = []
     if full:
-        steps.append((None, preview.opening("Hello", stamps.client_message_id)))
+        steps.append((None, preview.opening("Hello", stamps.client_message_id, answer)))
     for source in sources:
         if preview.has_closed:
             warn(f"The stream has ended, so this is not sent: {source}")

@@ -94,6 +94,11 @@ def _text(text: Words = ("Hello, world!",)) -> list[str]:
     return [literal(" ".join(text))]
 
 
+@_kind("progress", "Progress is a step of the work, and is no part of the answer.")
+def _progress(text: Words = ("Looking up rates",)) -> list[str]:
+    return [call("Progress", " ".join(text))]
+
+
 @_kind("dict", "A dict, list, dataclass or pydantic model is one data part.")
 def _dict(data: Fields = ("status=processing", "progress=50")) -> list[str]:
     return [literal(_data(data, dict | list))]
@@ -187,9 +192,10 @@ def _tool(
     name: Annotated[str, "The tool's name."] = "calculator",
     *,
     result: Annotated[str, "What the tool gave."] = "42",
+    args: Annotated[str | None, "What it was called with: JSON, or KEY=VALUE."] = None,
     text: Lead = None,
 ) -> list[str]:
-    return [call("Tool", name, result=result, text=text)]
+    return [call("Tool", name, args=_data([args], dict | list) if args else None, result=result, text=text)]
 
 
 @_kind("miniapp", "A MiniApp is a SenseSpace card that opens a registered app.")

@@ -1,19 +1,23 @@
 """The frames of some yields, made by the server's own translator and encoder with no server."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from itertools import chain, count
+from typing import TYPE_CHECKING
 
 from agentctl.authoring.ids import artifact_id_source
 from agentctl.authoring.wrappers import TaskFailed
 from agentctl.authoring.yields import Translator
 from agentctl.emit.source import evaluate
 from agentctl.errors import UsageError
-from agentctl.protocol.model import Event, Message, Part, RequestId, Version, closes_stream
+from agentctl.protocol.model import AnswerMode, Event, Message, Part, RequestId, Version, closes_stream
 from agentctl.protocol.stamps import StableStamps, Stamps, as_uuid, parse_time, random_id
 from agentctl.protocol.wire.frames import Frame, Framer
 from agentctl.protocol.wire.versions import CODECS
+
+if TYPE_CHECKING:
+    from agentctl.transcript.stream import EventStream
 
 _LAST_TIME = parse_time("9999-12-31T23:59:59.999999Z")
 
@@ -78,9 +82,13 @@ def _read_time(text: str) -> int:
 
 
 class Preview:
-    """One imagined request. `error` is the exception that was yielded, if one was."""
+    """One imagined request. `error` is the exception that was yielded, if one was.
+
+    Until `opening` is called, it gives each yield's own frames, with nothing that a server adds or holds back.
+    """
 
     def __init__(self, version: Version, stamps: Stamps, request_id: RequestId = 1) -> None:
+        self._stream: EventStream | None = None
         self.error: Exception | None = None
         self.has_closed = False
         self._stamps = stamps
@@ -90,14 +98,15 @@ class Preview:
         self._variables = copy_context()
         self._variables.run(artifact_id_source.set, self._translator.new_artifact_id)
 
-    def opening(self, text: str, message_id: str) -> list[Frame]:
-        """What comes before the first yield, in answer to a client's message."""
+    def opening(self, text: str, message_id: str, answer: AnswerMode) -> list[Frame]:
+        """Return the frames that come before the first yield, in answer to a client's message."""
         from agentctl.protocol.log import Received
-        from agentctl.transcript.stream import opening_task
+        from agentctl.transcript.stream import EventStream, opening_task
 
-        received = Received(Message(message_id, "user", [Part("text", text)], *self._ids), self._stamps.now())
-        task = opening_task(*self._ids, [received])
-        return [self._framer.frame(task), *self._frames([self._translator.status("working")])]
+        message = Message(message_id, "user", [Part("text", text)], *self._ids)
+        log = [Received(message, self._stamps.now(), answer=answer)]
+        self._stream = EventStream(*self._ids, log)
+        return [self._framer.frame(opening_task(*self._ids, log)), *self._frames([self._translator.status("working")])]
 
     def frames(self, source: str) -> list[Frame]:
         """The frames of `yield SOURCE`. Raises AuthorError for a value that cannot be sent."""
@@ -112,7 +121,7 @@ class Preview:
     def closing(self) -> list[Frame]:
         return [] if self.has_closed else list(self._frames([self._translator.status("completed")]))
 
-    def _frames(self, events: Iterable[Event]) -> Iterator[Frame]:
-        for event in events:
+    def _frames(self, events: Sequence[Event]) -> Iterator[Frame]:
+        for event in self._stream.events(events) if self._stream else events:
             self.has_closed = closes_stream(event)
             yield self._framer.frame(event)

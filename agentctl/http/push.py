@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
@@ -14,7 +14,7 @@ from agentctl.http.webhook_rules import RefusedWebhookError, parse_webhook, reso
 from agentctl.protocol import calls
 from agentctl.protocol.errors import Code, ProtocolError
 from agentctl.protocol.log import Entry
-from agentctl.protocol.model import Event, StatusUpdate, Token, Version, closes_stream
+from agentctl.protocol.model import TERMINAL, Event, StatusUpdate, Token, Version, closes_stream
 from agentctl.protocol.wire.jsonrpc import dump
 from agentctl.protocol.wire.versions import CODECS
 from agentctl.runtime.manager import TaskManager
@@ -25,6 +25,8 @@ from agentctl.transcript.task import task_of
 
 MAX_PER_TASK = 10
 RETRY_DELAYS = (0.25, 1, 4, 16)
+LAST_RETRY_DELAYS = (*RETRY_DELAYS, 60, 120, 300, 600, 1200, 1800)  # The news that a task ended holds nothing up.
+_MAX_LONG_RETRIES = 1000  # Past this many, a task's end gets the short retries, so dead webhooks cannot pile up.
 _ATTEMPT_SECONDS = 10
 _FLUSH_SECONDS = 2  # A server that is stopping gives its last notifications this long.
 
@@ -77,7 +79,8 @@ class Push:
         key = hook.task_id, hook.webhook.id
         if replaced := self._deliveries.get(key):
             replaced.cancel()
-        sender = WebhookSender(self._manager, hook, position, self._tls, self._allows_private)
+        last_delays = LAST_RETRY_DELAYS if len(self._deliveries) < _MAX_LONG_RETRIES else RETRY_DELAYS
+        sender = WebhookSender(self._manager, hook, position, self._tls, self._allows_private, last_delays)
         job = self._deliveries[key] = asyncio.create_task(sender.run())
         job.add_done_callback(lambda _: self._deliveries.get(key) is job and self._deliveries.pop(key))
 
@@ -90,8 +93,15 @@ class WebhookSender:
     """Follows a task's log at its own pace, so it never slows the task."""
 
     def __init__(
-        self, manager: TaskManager, hook: TaskWebhook, position: int, tls: ssl.SSLContext, allows_private: bool
+        self,
+        manager: TaskManager,
+        hook: TaskWebhook,
+        position: int,
+        tls: ssl.SSLContext,
+        allows_private: bool,
+        last_delays: Sequence[float],
     ) -> None:
+        self._last_delays = last_delays
         self._manager = manager
         self._store = manager.store
         self._hook = hook
@@ -120,9 +130,10 @@ class WebhookSender:
         stream = EventStream(row.id, row.context_id, await self._store.entries(row._replace(length=self._position)))
         while entries := await self._manager.next_entries(row.id, self._position):
             for length, entry in _with_tokens_joined(entries):
+                is_last = isinstance(entry, StatusUpdate) and entry.status.state in TERMINAL
                 for event in stream.events([entry]):
                     if body := await self._payload(event, row._replace(length=self._position + length)):
-                        await self._deliver(body)
+                        await self._deliver(body, self._last_delays if is_last else RETRY_DELAYS)
                 self._position += length
         await self._record_progress(new_owner=None)
 
@@ -135,9 +146,9 @@ class WebhookSender:
         entries = await self._store.entries(row) if opens or closes_stream(event) else None
         return dump(codec.task(task_of(row.id, row.context_id, entries))) if entries else None
 
-    async def _deliver(self, body: bytes) -> None:
+    async def _deliver(self, body: bytes, delays: Sequence[float]) -> None:
         """Post a notification. After the last retry it is dropped, so that the later ones get through."""
-        for delay in (*RETRY_DELAYS, None):
+        for delay in (*delays, None):
             await self._record_progress(new_owner=self._store.process_id)
             try:
                 async with asyncio.timeout(_ATTEMPT_SECONDS):

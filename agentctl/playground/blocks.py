@@ -87,10 +87,11 @@ class Blocks:
         block: JsonObject = {"type": card.type, "name": _label(payload[PAYLOAD_FIELDS[card.type][0]])}
         if card.type == "miniapp":
             return block | _address(payload["url"])
-        if card.type == "tool" and payload["result"] not in ("", None):
-            kind = "text" if isinstance(payload["result"], str) else "json"
-            return block | {"blocks": self.verbatim(key, payload["result"], kind)}
-        return block
+        inside: list[JsonObject] = []
+        for name in ("args", "result") if card.type == "tool" else ():
+            if (value := payload.get(name)) not in ("", None):
+                inside += self.verbatim(f"{key}-{name}", value, "text" if isinstance(value, str) else "json")
+        return block | {"blocks": inside} if inside else block
 
 
 def _label(value: object) -> str:

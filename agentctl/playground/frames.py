@@ -31,7 +31,7 @@ def _line(turn: TurnView, number: int, version: Version | None) -> JsonObject:
     status, origin = getattr(event, "status", None), getattr(event, "origin", None)
     label = status.state if status and kind == "status" else card_type
     moment = getattr(status or event or received, "timestamp", None)
-    severities = {finding.severity for at, finding in turn.findings if at == number} - {"note"}
+    severities = {finding.severity for at, finding in turn.findings if at == number}
     return {
         "kind": kind,
         "gist": f"{label} {text}".strip()[:_SUMMARY_LENGTH].replace("\n", "\\n"),

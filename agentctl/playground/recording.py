@@ -101,7 +101,7 @@ class Recording:
 
     def _view(self, turn: TurnView) -> JsonObject:
         is_last = turn is self.turns[-1]
-        findings = [(number, finding.severity) for number, finding in turn.findings if finding.severity != "note"]
+        findings = [(number, finding.severity) for number, finding in turn.findings]
         return {
             "task": self.row.id,
             "index": turn.index,

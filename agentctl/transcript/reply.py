@@ -113,6 +113,7 @@ class Reply:
         self.state: State = "unknown"
         self.notice: Message | None = None  # This is the question of a waiting task, or why a task did not complete.
         self.metadata: JsonObject = {}
+        self.has_words = False  # The answer has text other than placeholders, so a status is only a step.
         self._catches_up = catches_up
         self._frames = 0
         self._opening: Task | None = None
@@ -122,6 +123,7 @@ class Reply:
         self._artifacts = ArtifactSet()
         self._matched: dict[str, int] = {}  # For an artifact that repeats the text so far, this is where it has got to.
         self._repeats: set[str] = set()
+        self._answer: Said | None = None  # This is an `answer` artifact's text, until the turn closes.
 
     def add(self, result: Result, frame: int = 0) -> list[News]:
         """Take in one frame. Returns what is new in it, for a view that shows the reply as it comes."""
@@ -141,15 +143,17 @@ class Reply:
             self.state = "completed" if self.state == "unknown" else self.state
             return self._add_message(result, frame)
         self.metadata |= result.metadata or {}
-        return self._add_status(result.status, frame, result.is_progress)
+        news = self._add_status(result.status, frame, result.is_progress)
+        return news + self._settle_answer() if self._answer else news
 
     def finish(self, is_cut_short: bool = False) -> list[News]:
         """End the turn. Returns what was held back in case a later frame made it a repeat, or part of the past."""
         opening, self._opening = self._opening, None
         news = self._add_task(opening, 0) if opening and not is_cut_short else []
+        news += self._settle_answer()
         for artifact_id in [name for name in self._matched if name not in self._repeats]:
             news += self._release(artifact_id)
-        if self._has_shown_status and not self._text.tell():
+        if self._has_shown_status and not self.has_words:
             self._has_shown_status = False
             news += [said.part for said in self._said if said.kind == "status"]
         return news
@@ -165,7 +169,7 @@ class Reply:
         if status.state != "completed" or not (closing := text_of(message.parts).strip()):
             return self._add_message(message, frame, is_progress)
         # Many agents stream their text, or send it as an artifact, and then say it again as they complete.
-        if closing == self.text.strip():
+        if closing in (self.text.strip(), self.plain_text.strip()):
             return self._add_message(replace(message, parts=_without_text(message.parts)), frame)
         repeated = {each.artifact_id for each in self.artifacts if (_only_text(each) or "").strip() == closing}
         was_shown = bool(repeated - self._matched.keys())
@@ -189,6 +193,7 @@ class Reply:
             else:
                 self._said.append(Said(part, frame))
                 self._text.write(part.text)
+                self.has_words = self.has_words or bool(PLACEHOLDER.sub("", part.text).strip())
                 news.append(part)
         return news
 
@@ -217,7 +222,8 @@ class Reply:
     def _add_artifact(self, update: ArtifactUpdate, frame: int) -> list[News]:
         name = update.artifact.artifact_id
         if name == answer_id(update.task_id):
-            return self._add_answer(update.artifact, frame)
+            self._answer = Said(Part("text", text_of(update.artifact.parts)), frame)
+            return self._settle_answer() if self.state in CLOSING else []
         thoughts = [part for part in update.artifact.parts if part.kind == "text" and _is_thought(part)]
         if thoughts:
             others = replace(update.artifact, parts=[part for part in update.artifact.parts if part not in thoughts])
@@ -249,7 +255,9 @@ class Reply:
         try:
             for start in starts if end else ():
                 self._text.seek(max(start, 0))
-                if self._text.read(len(chunk)) == chunk:
+                # Strands ends its copy with a line feed that the tokens did not have.
+                said = self._text.read(len(chunk))
+                if chunk.startswith(said) and not chunk[len(said) :].strip() and (said or append):
                     self._matched[artifact_id] = self._text.tell()
                     has_more = bool(self._text.read(64).strip())
                     (self._repeats.discard if has_more else self._repeats.add)(artifact_id)
@@ -264,26 +272,26 @@ class Reply:
         artifact = self._artifacts.get(artifact_id)
         return [ArtifactUpdate(self.task_id or "", self.context_id or "", artifact)] if artifact else []
 
-    def _add_answer(self, artifact: Artifact, frame: int) -> list[News]:
-        """Take in the artifact in which an agentctl server gives the turn's whole text. What it lacks was progress."""
-        answer = text_of(artifact.parts)
-        if not self.plain_text.strip():
-            return self._add_message(Message("", "agent", [Part("text", answer)]), frame)
-        if answer != self.plain_text:
-            texts = [said for said in self.said if said.part.text]
-            for index in _left_out([PLACEHOLDER.sub("", said.part.text) for said in texts], answer):
-                texts[index].kind = "step"
-        return []
+    def _settle_answer(self) -> list[News]:
+        """Make the text agree with the artifact in which an agentctl server gives all of it. The rest was progress."""
+        answer, self._answer = self._answer, None
+        if answer is None or answer.part.text == self.plain_text:
+            return []
+        texts = [said for said in self.said if PLACEHOLDER.sub("", said.part.text)]
+        steps = _left_out([PLACEHOLDER.sub("", said.part.text) for said in texts], answer.part.text)
+        for index in steps or range(len(texts)):
+            texts[index].kind = "step"
+        return [] if steps else self._add_message(Message("", "agent", [answer.part]), answer.frame)
 
     @property
     def said(self) -> list[Said]:
         """The parts of the answer as they came, without its artifacts."""
-        kinds = ("answer",) if self._text.tell() else ("answer", "status")
+        kinds = ("answer",) if self.has_words else ("answer", "status")
         return [said for said in self._said if said.kind in kinds]
 
     @property
     def steps(self) -> list[Said]:
-        kinds = ("step", "status") if self._text.tell() else ("step",)
+        kinds = ("step", "status") if self.has_words else ("step",)
         return [said for said in self._said if said.kind in kinds]
 
     @property

@@ -9,6 +9,7 @@ from agentctl.protocol.log import Entry, Received
 from agentctl.protocol.model import (
     CLOSING,
     PROGRESS_KEY,
+    WAITING,
     AnswerMode,
     ArtifactUpdate,
     Event,
@@ -21,7 +22,7 @@ from agentctl.protocol.model import (
 )
 from agentctl.protocol.wire.frames import Frame, Framer
 from agentctl.protocol.wire.versions import CODECS
-from agentctl.transcript.task import TurnText, limit_history, task_of, without_text
+from agentctl.transcript.task import MAX_REPEATED_TEXT, TurnText, limit_history, task_of, without_text
 
 
 def opening_task(task_id: str, context_id: str, entries: Sequence[Entry]) -> Task:
@@ -47,6 +48,8 @@ class EventStream:
     def events(self, entries: Sequence[Entry]) -> list[Event]:
         events: list[Event] = []
         for entry in entries:
+            if self._text and self._text.size > MAX_REPEATED_TEXT and self._mode == "both":
+                self._text = None
             if type(entry) is Token:
                 if self._text:
                     self._text.add_token(entry)
@@ -54,6 +57,8 @@ class EventStream:
                     events.append(entry)
             elif type(entry) is StatusUpdate:
                 events += self._status_events(self._text, entry) if self._text else [entry]
+                if entry.status.state in WAITING and self._mode != "status":  # The agent may go on with no reply.
+                    self._text = TurnText(*self._ids)
             elif type(entry) is ArtifactUpdate:
                 if self._text:
                     self._text.add_artifact(entry.artifact)
@@ -76,11 +81,12 @@ class EventStream:
         if status.state not in CLOSING:
             return [update] if update.status.message or update.metadata else []
 
-        self._text = TurnText(*self._ids)
+        if self._mode == "both" and (status.state != "completed" or text.size > MAX_REPEATED_TEXT):
+            return [update]
         reply, messages = text.read()
         if status.state == "completed" and (answer := text.answer(reply)):
             return [ArtifactUpdate(*self._ids, answer, last_chunk=True), update]
-        if self._mode == "artifact" and reply.plain_text.strip():  # No artifact has this text, so one message does.
+        if self._mode == "artifact" and reply.has_words:  # No artifact has this text, so one message does.
             whole = Message(f"{messages[0].message_id}-text", "agent", [Part("text", reply.plain_text)], *self._ids)
             return [StatusUpdate(*self._ids, replace(status, state="working", message=whole)), update]
         return [update]

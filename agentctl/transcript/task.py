@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from io import StringIO
 
 from msgspec.structs import replace
 
@@ -23,20 +24,24 @@ from agentctl.protocol.model import (
 )
 from agentctl.transcript.reply import ArtifactSet, Reply, join_text
 
+# Past this many characters, `answer="both"` sends no artifact, so that an endless stream is never held in memory.
+MAX_REPEATED_TEXT = 2**23
+
 
 class TurnText:
     """Gathers the messages of one turn from its events, with neighbouring tokens joined into one message."""
 
     def __init__(self, task_id: str, context_id: str) -> None:
         self.has_text_artifact = False
+        self.size = 0
         self._ids = task_id, context_id
         self._updates: list[StatusUpdate] = []
         self._first_token: Token | None = None
-        self._tokens: list[str] = []
+        self._tokens = StringIO(newline="")
 
     def add_token(self, token: Token) -> None:
         self._first_token = self._first_token or token
-        self._tokens.append(token.text)
+        self.size += self._tokens.write(token.text)
 
     def add_status(self, update: StatusUpdate) -> None:
         message = update.status.message
@@ -45,14 +50,15 @@ class TurnText:
             self._join_tokens()
         if message:
             self._updates.append(update)
+            self.size += sum(len(part.text) for part in message.parts)
 
     def add_artifact(self, artifact: Artifact) -> None:
         self.has_text_artifact = self.has_text_artifact or any(part.text for part in artifact.parts)
 
     def _join_tokens(self) -> None:
         if self._first_token:
-            self._updates.append(replace(self._first_token, text="".join(self._tokens)).as_update(*self._ids))
-            self._first_token, self._tokens = None, []
+            self._updates.append(replace(self._first_token, text=self._tokens.getvalue()).as_update(*self._ids))
+            self._first_token, self._tokens = None, StringIO(newline="")
 
     def read(self) -> tuple[Reply, list[Message]]:
         """Return the turn's reply, and its messages without what the reply leaves out, such as steps and repeats."""
@@ -115,7 +121,8 @@ def task_of(task_id: str, context_id: str, entries: Iterable[Entry]) -> Task:
         reply, messages = turn.read()
         history += messages
         if status.state == "completed":
-            answer = turn.answer(reply) if mode != "status" else None
+            has_answer = mode == "artifact" or (mode == "both" and turn.size <= MAX_REPEATED_TEXT)
+            answer = turn.answer(reply) if has_answer else None
             if answer:
                 artifacts.add(answer)
             status = replace(status, message=_as_one(messages, has_text=not (answer and mode == "artifact")))

@@ -58,3 +58,11 @@ def test_a_grpc_address_is_no_url():
 
 def test_streaming_is_declared():
     assert summary(card(capabilities={})) == [("streaming-not-declared", "warning", "card.capabilities.streaming")]
+
+
+def test_a_custom_binding_may_have_a_url_of_its_own_kind():
+    def offering(binding):
+        return card(additionalInterfaces=[{"url": "wss://agent.example/a2a", "transport": binding}])
+
+    assert check_card(offering("https://example.com/bindings/websocket")) == []
+    assert [finding.name for finding in check_card(offering("JSONRPC"))] == ["card-url"]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.peers import found, sse
+from tests.support.peers import findings_in, found, sse
 
 
 def test_an_append_needs_an_opened_artifact(f):
@@ -62,3 +62,17 @@ def test_growing_text_may_replace_an_artifact_but_not_be_appended_to_it(f):
     assert found(f.turn(f.artifact("a", first), *(f.artifact("a", text) for text in rest))) == []
     appended = [f.artifact("a", text, append=True) for text in rest]
     assert found(f.turn(f.artifact("a", first), *appended)) == [("cumulative-text", "warning", 4)]
+
+
+def test_text_that_is_only_in_working_messages_gets_a_note_that_names_who_misses_it(f):
+    def notes(frames):
+        return findings_in(frames, severities=["note"])
+
+    [note] = notes(f.turn(f.token("Bl"), f.artifact("card", {"a": 1}), f.token("ue.")))
+    assert note[:3] == ("text-only-in-status", "note", 2)
+    assert "ADK" in note.cause and "Strands" in note.cause
+    assert notes(f.turn(f.token("Blue."), f.artifact("a", "Blue."))) == []
+    assert notes([f.task(), f.token("Blue."), f.status("completed", "Blue.")]) == []
+    assert notes([f.task(), f.token("Blue."), f.task("completed", artifacts=[f.whole("a", "Blue.")])]) == []
+    assert notes(f.turn(f.token("Blue?"), end="input-required")) == []
+    assert notes(f.turn(f.token({"a": 1}))) == []

@@ -4,7 +4,7 @@ import pytest
 
 from agentctl.checks import Asked, CaptureChecker
 from agentctl.protocol.wire.capture import Head
-from tests.support.peers import Frames, envelope, findings_in, found, sse
+from tests.support.peers import Frames, envelope, findings_in, found, readings_of, sse
 
 old = Frames()
 EVENTS = Head(200, "text/event-stream; charset=utf-8")
@@ -15,7 +15,8 @@ def live(arrivals, head=EVENTS, version="0.3"):
     checker = CaptureChecker()
     checker.expect(Asked(version, 1), head)
     readings = [reading for at, data in arrivals for reading in checker.feed(data, at)]
-    return [finding[:2] for reading in [*readings, *checker.close()] for finding in reading.findings]
+    findings = [finding for reading in [*readings, *checker.close()] for finding in reading.findings]
+    return [finding[:2] for finding in findings if finding.severity != "note"]
 
 
 def made_at(*seconds):
@@ -69,6 +70,68 @@ def test_events_need_a_blank_line_between_them():
     squeezed = sse(old.turn(old.token("a"))).replace(b"\n\n", b"\n")
     assert live([(0, squeezed)]) == [("sse-framing", "error")]
     assert found(squeezed) == [("sse-framing", "warning", 1)]
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize(
+    ("change", "is_lost"),
+    [
+        (lambda data: data[:-1], True),
+        (lambda data: data[:-2], True),
+        (lambda data: data[:-1] + b": ping\n", True),
+        (lambda data: data.replace(b"\n\n", b"\n \n"), True),
+        (lambda data: data[:-1] + b"\t\n", True),
+        (lambda data: data.replace(b"\n\n", b"\n \n\n"), False),
+        (lambda data: data + b": bye", False),
+    ],
+)
+def test_an_event_that_no_blank_line_ends_is_an_error_only_from_a_running_agent(change, is_lost, line_end):
+    data = change(sse(old.turn(old.token("a")))).replace(b"\n", line_end)
+    assert live([(0, data)]) == live([(0, bytes([byte])) for byte in data]) == [("sse-framing", "error")] * is_lost
+    assert found(data) == []
+
+
+@pytest.mark.parametrize("kind", ["application/x-ndjson", "application/json", "text/event-stream"])
+@pytest.mark.parametrize("layout", [lambda documents: "\n".join(map(json.dumps, documents)), json.dumps])
+def test_a_running_agent_must_frame_its_stream_as_sse(kind, layout):
+    data = layout([envelope(result) for result in old.turn(old.token("a"))]).encode()
+    assert live([(0, data)], Head(200, kind)) == [("sse-framing", "error")]
+    assert found(data) == []
+
+
+def test_one_plain_document_may_not_be_labelled_as_events():
+    assert live([(0, json.dumps(envelope(old.message("a"))).encode())]) == [("sse-framing", "error")]
+
+
+@pytest.mark.parametrize("time", ["2026-01-01T00:00:00+00:00", "2026-01-01T01:00:00-05:30"])
+def test_a_running_agent_may_give_a_time_offset_only_in_0_3(f, time):
+    data = sse(f.turn(f.token("a", time=time)))
+    assert live([(0, data)], version=f.version) == ([] if f.is_old else [("time-offset", "error")])
+    assert found(data) == []
+
+
+def test_a_running_agent_may_not_send_empty_parts(f):
+    def status_with(message):
+        update = f.token("a")
+        update.get("statusUpdate", update)["status"]["message"] = message
+        return update
+
+    last_chunk = [f.artifact("a", "text"), f.artifact("a", append=True, lastChunk=True)]
+    for frames, severity in [
+        (f.turn(status_with(f.said())), "error"),
+        (f.turn(f.artifact("a")), "error"),
+        ([f.message()], "error"),
+        (f.turn(*last_chunk), "warning"),
+        (f.turn(status_with(f.said() | {"metadata": {"step": 1}})), None if f.is_old else "warning"),
+    ]:
+        assert live([(0, sse(frames))], version=f.version) == [("empty-parts", severity)] * bool(severity)
+        assert found(frames) == []
+
+
+def test_bare_messages_are_answers_of_their_own_in_a_capture_and_an_error_in_one_live_stream(f):
+    data = sse([f.message("a"), f.message("b"), f.message("c")])
+    assert live([(0, data)], version=f.version) == [("after-end", "error")]
+    assert [(reading.turn, reading.findings) for reading in readings_of(data)] == [(1, []), (2, []), (3, [])]
 
 
 def test_every_line_of_an_event_needs_its_prefix():

@@ -37,13 +37,6 @@ def test_a_last_snapshot_may_follow_the_end(f):
     assert found([*f.turn(), f.task("completed")]) == []
 
 
-def test_tokens_sent_as_bare_messages_are_after_the_end(f):
-    [finding] = findings_in([f.message("a"), f.message("b"), f.message("c")])
-    assert (finding.name, finding.frame) == ("after-end", 2)
-    assert "whole answer" in finding.fix
-    assert found(sse([f.message("a")], 1) + sse([f.message("b")], 2)) == []
-
-
 def test_a_stream_may_go_on_after_auth_required():
     assert found(old.turn(old.status("auth-required", final=False), old.token("In."))) == []
     assert found(new.turn(new.status("auth-required"), new.token("In."))) == []
@@ -51,14 +44,15 @@ def test_a_stream_may_go_on_after_auth_required():
 
 def test_final_must_agree_with_the_state():
     assert found(old.turn(old.token("a", final=True))) == [("final-mismatch", "error", 2)]
-    assert found([old.task(), old.token("a", final=True)]) == [("final-mismatch", "error", 2)]
+    assert found([old.task(), old.token("a", final=True)]) == [("final-mismatch", "warning", 2)]
     assert found([old.task(), old.status("completed", final=False)]) == [("final-mismatch", "error", 2)]
     assert found([old.task(), old.status("input-required", final=False)]) == [("final-mismatch", "warning", 2)]
 
 
 def test_a_bare_message_may_not_come_in_mid_task(f):
-    assert found(f.turn(f.message("Hi", taskId="t"), f.token("on"))) == [("message-in-task", "error", 2)]
-    assert found([f.task(), f.message("Hi")]) == [("message-in-task", "error", 2)]
+    severity = "warning" if f.is_old else "error"
+    assert found(f.turn(f.message("Hi", taskId="t"), f.token("on"))) == [("message-in-task", severity, 2)]
+    assert found([f.task(), f.message("Hi")]) == [("message-in-task", severity, 2)]
 
 
 def test_no_task_first_is_an_error_only_for_a_new_task_in_1_0(f):

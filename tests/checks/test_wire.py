@@ -51,8 +51,6 @@ FAULTS = [
     (old, "status.state", "TASK_STATE_WORKING", "mixed-versions"),
     (old, "status.message.role", "ROLE_AGENT", "mixed-versions"),
     (new, "statusUpdate.status.state", "working", "mixed-versions"),
-    (new, "statusUpdate.final", False, "mixed-versions"),
-    (new, "statusUpdate.status.message.parts[0].kind", "text", "mixed-versions"),
     (new, "statusUpdate.status.timestamp", "2026-01-01T00:00:00", "time-without-zone"),
 ]
 
@@ -98,7 +96,7 @@ def test_invalid_json_is_named_by_its_cause(data, cause):
 def test_snake_case_is_one_finding_and_the_stream_is_still_read(f):
     snake = re.sub(rb"(?<=[a-z])[A-Z](?=[a-z])", lambda m: b"_" + m[0].lower(), sse(f.turn(f.token("hi"))))
     assert found(snake) == [("snake-case", "error", 1)]
-    assert all(reading.result for reading in readings_of(snake))
+    assert all(reading.result for reading in readings_of(snake) if reading.number)
 
 
 def test_users_own_keys_may_be_anything(f):
@@ -241,3 +239,16 @@ EVERY_KIND = [
 def test_no_damage_to_a_frame_gives_a_traceback(documents, layout):
     findings = findings_in(b"".join(layout % document for document in documents))
     assert all(finding.cause and finding.fix for finding in findings)
+
+
+def test_an_unknown_key_may_have_an_underscore(f):
+    assert found(f.turn(f.token("a", trace_id="x", _links={}))) == []
+
+
+def test_a_spare_0_3_key_in_1_0_is_a_warning_and_hides_no_error():
+    spare, wrong = new.token("a", final=False), new.token("b", kind="status-update")
+    assert found(new.turn(changed(new.token("a"), "statusUpdate.status.message.parts[0].kind", "text"))) == [
+        ("mixed-versions", "warning", 2)
+    ]
+    wrong["statusUpdate"]["status"]["state"] = "working"
+    assert found(new.turn(spare, wrong)) == [("mixed-versions", "warning", 2), ("mixed-versions", "error", 3)]

@@ -65,12 +65,13 @@ def test_emit_prints_the_bytes_that_a_server_sends(server, version, kind):
     else:
         values, imports, source = [], CATALOG[kind].imports, CATALOG[kind].source
     frames = served(server, version, imports, source)[2:]
-    expected = b"".join(frames if kind.endswith("-required") else frames[:-1])
+    own = [frame for frame in frames if b'"name":"answer"' not in frame]
+    expected = b"".join(own if kind.endswith("-required") else own[:-1])
     assert results_in(expected, version)
     assert emit(kind, *values, "--a2a-version", version, *pins_in(expected)) == expected
 
 
-@pytest.mark.parametrize("kind", ["tool", "input-required"])
+@pytest.mark.parametrize("kind", ["text", "tool", "input-required"])
 def test_full_is_the_whole_stream_that_a_server_sends(server, version, kind):
     task, *rest = served(server, version, CATALOG[kind].imports, CATALOG[kind].source)
     printed = emit(kind, "--full", "--a2a-version", version, *pins_in(b"".join(rest)))

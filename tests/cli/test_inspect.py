@@ -117,7 +117,7 @@ def test_pretty_follows_the_terminals_colours_and_encoding(inspect):
 def test_yields_that_alternate_fold_too(inspect):
     shown = inspect("--pretty", "-m", "mixed").stdout
     assert "973 more frames from agent.py:29, agent.py:28" in shown
-    assert "No problems in 1,003 frames" in shown
+    assert "No problems in 1,004 frames" in shown
 
 
 def test_a_finding_points_to_the_line_that_yielded(inspect):
@@ -130,7 +130,7 @@ def test_a_warning_fails_only_a_strict_run(inspect):
     lenient, strict = inspect("-m", "inline"), inspect("-m", "inline", "--strict", "-o", "json")
     assert (lenient.returncode, strict.returncode, "warning" in lenient.stderr) == (0, 1, True)
     report = json.loads(strict.stdout)
-    assert (report["ok"], report["errors"], report["warnings"], len(report["frames"])) == (False, 0, 1, 4)
+    assert (report["ok"], report["errors"], report["warnings"], len(report["frames"])) == (False, 0, 1, 5)
     assert report["findings"][0]["origin"]["line"] == 19
 
 

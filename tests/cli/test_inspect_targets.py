@@ -64,7 +64,7 @@ def test_a_running_agents_bytes_are_shown_saved_and_stored_alike(dev, tmp_path, 
     assert len(re.findall(r"First frame after [\d.]+ m?s, .*\nGaps: ", done.stderr)) == 2
     assert saved.read_bytes() == done.stdout and TOKEN not in done.stdout.decode() + done.stderr
     assert stored(dev, "--last", text=False).stdout == done.stdout.replace(b": keep-alive\n\n", b"")
-    assert agentctl("inspect", saved, "--check", "--strict").stdout == "✓ No problems in 7 frames\n"
+    assert agentctl("inspect", saved, "--check", "--strict").stdout == "✓ No problems in 8 frames\n"
 
 
 def test_a_running_agents_frames_are_shown_as_they_come(dev):
@@ -98,7 +98,11 @@ def test_a_refusal_has_its_own_exit_code(dev):
 
 def stream(*sources):
     preview = Preview("0.3", StableStamps())
-    return [*preview.opening("hi", "m"), *(f for source in sources for f in preview.frames(source)), *preview.closing()]
+    return [
+        *preview.opening("hi", "m", "both"),
+        *(f for source in sources for f in preview.frames(source)),
+        *preview.closing(),
+    ]
 
 
 TOOL = stream(*CATALOG["tool"].write())

@@ -69,7 +69,12 @@ def test_files_and_data_arrive_exactly_and_json_is_the_agents_own(url, tmp_path)
 
 def test_a_stream_in_json_is_a_line_for_each_frame(url):
     done = agentctl("send", "-", "-a", url, "-o", "json", "--stream", stdin=b"Hi")
-    assert [[*json.loads(line)] for line in done.stdout.splitlines()] == [["task"], *[["statusUpdate"]] * 4]
+    assert [[*json.loads(line)] for line in done.stdout.splitlines()] == [
+        ["task"],
+        *[["statusUpdate"]] * 3,
+        ["artifactUpdate"],
+        ["statusUpdate"],
+    ]
 
 
 def test_a_link_in_a_question_is_never_broken_over_lines():

@@ -142,7 +142,7 @@ def test_serve_has_no_playground(serve):
 def test_a_request_that_makes_no_sense_is_refused_plainly(dev):
     client = dev.client()
     task = client.send("say hi")["id"]
-    missing = ["static/app.py", "static/..%2Fapp.py", "tasks/none/0/1", f"tasks/{task}/1/0", f"tasks/{task}/0/5"]
+    missing = ["static/app.py", "static/..%2Fapp.py", "tasks/none/0/1", f"tasks/{task}/1/0", f"tasks/{task}/0/6"]
     missing += [f"tasks/{task}/files/none", "capture?context=none"]
     assert statuses(dev, [f"{dev.url}_agentctl/{path}" for path in missing]) == {404}
     assert statuses(dev, [f"{dev.url}_agentctl/catalog?version=2"]) == {400}

@@ -7,7 +7,7 @@ from tests.playground.driver import blocks_of
 
 def test_20000_tokens_are_all_there_and_only_the_lines_in_sight_exist(ui):
     turn = ui.say("tokens 20000")
-    expect(ui.find("#frame-count")).to_have_text("20,003")
+    expect(ui.find("#frame-count")).to_have_text("20,004")
     expect(ui.rows.last).to_contain_text("completed")
     expect(blocks_of(turn).last).to_be_in_viewport()
     assert ui.rows.count() < 40

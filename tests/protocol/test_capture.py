@@ -55,9 +55,10 @@ def pieces(*chunks, **options):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_frames_and_no_finding(form, version):
-    readings = readings_of(capture(form, version))
-    assert [reading.result for reading in readings] == [reading.result for reading in readings_of(capture("LF"))]
+def test_every_form_gives_the_same_frames_and_no_problem(form, version):
+    *readings, end = readings_of(capture(form, version))
+    assert [reading.result for reading in readings] == [reading.result for reading in readings_of(capture("LF"))[:-1]]
+    assert [finding.severity for finding in end.findings] == ["note"]
     assert [(reading.version, reading.findings) for reading in readings] == [(version, [])] * 4
     assert readings[1].result.status.message.parts[0].text == TEXT
 

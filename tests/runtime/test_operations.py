@@ -26,6 +26,7 @@ def test_a_stream_is_the_task_then_working_then_the_yields_then_one_closing_upda
         ("status-update", "working", ""),
         ("status-update", "working", "0 "),
         ("status-update", "working", "1 "),
+        ("artifact-update", "", "0 1 "),
         ("status-update", "completed", ""),
     ]
 

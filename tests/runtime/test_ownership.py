@@ -99,7 +99,10 @@ def test_a_resumable_task_carries_on_without_repeating_frames_or_side_effects(re
     second.process.wait()
 
     last = third.client().stream("1234", taskId=task_id)
-    assert [result["artifact"]["artifactId"] for result in last if "artifact" in result] == [card_id]
+    assert [result["artifact"]["artifactId"] for result in last if "artifact" in result] == [
+        card_id,
+        f"{task_id}-answer",
+    ]
     assert (text_in(last), last[-1].state) == ("receipt 1 for Ada with 1234 after 6", "completed")
     assert (first.folder / "charged-once").read_text() == "x"
 

@@ -184,10 +184,10 @@ def readings_of(data, partial=False):
     return [*checker.feed(data), *checker.close()]
 
 
-def findings_in(capture, partial=False):
+def findings_in(capture, partial=False, severities=("error", "warning")):
     """`capture` is bytes, or a list of results."""
-    data = capture if isinstance(capture, bytes) else sse(capture)
-    return [finding for reading in readings_of(data, partial) for finding in reading.findings]
+    readings = readings_of(capture if isinstance(capture, bytes) else sse(capture), partial)
+    return [finding for reading in readings for finding in reading.findings if finding.severity in severities]
 
 
 def found(capture, partial=False):

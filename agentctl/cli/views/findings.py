@@ -13,13 +13,15 @@ from agentctl.cli.views.canvas import Fitted, count
 if TYPE_CHECKING:
     from agentctl.checks import Finding
 
+_MARKS = {"error": ("✗", "red"), "warning": ("▲", "yellow"), "note": ("•", "blue")}
+
 
 def draw_finding(finding: "Finding") -> RenderableType:
     """Its severity, name and place on one line, then the cause, then the fix."""
-    is_error = finding.severity == "error"
+    mark, style = _MARKS[finding.severity]
     origin = f"{finding.origin.file}:{finding.origin.line}" if finding.origin else ""
     place = " · ".join(filter(None, [f"frame {finding.frame}" if finding.frame else "", finding.path, origin]))
-    label = Text(f"{'✗' if is_error else '▲'} {finding.severity} ", "bold red" if is_error else "bold yellow")
+    label = Text(f"{mark} {finding.severity} ", f"bold {style}")
     headline = Text.assemble(label, (finding.name, "bold"), safe(f"  {place}", "dim"))
     fix = [Text.assemble(("Fix: ", "bold"), safe(finding.fix))] if finding.fix else []
     return Fitted(_Paragraph(headline, [safe(finding.cause), *fix]))
@@ -34,7 +36,7 @@ def show_findings(console: Console, findings: Iterable["Finding"]) -> None:
 def draw_tally(errors: int, warnings: int, subject: str) -> RenderableType:
     """Such as: 1 error and 2 warnings in 40 frames."""
     numbers = [count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number]
-    mark, style = ("✗", "red") if errors else ("▲", "yellow") if warnings else ("✓", "green")
+    mark, style = _MARKS["error"] if errors else _MARKS["warning"] if warnings else ("✓", "green")
     return Fitted(
         Text.assemble((f"{mark} {' and '.join(numbers) or 'No problems'}", f"bold {style}"), f" in {subject}")
     )

@@ -90,9 +90,10 @@ def _text(text: str, markdown: bool, limit: int | None) -> RenderableType:
 
 
 def _card(card: Card, limit: int | None) -> RenderableType:
+    arguments: list[RenderableType] = []
     match card.type, card.payload:
-        case "tool", {"tool": title, "result": body, **rest} if not rest:
-            pass
+        case "tool", {"tool": title, "result": body, **rest} if rest.keys() <= {"args"}:
+            arguments = [safe(f"args {dump(given).decode()}"[:limit], "dim") for given in rest.values()]
         case "miniapp", {"id": title, "url": body, **rest} if not rest:
             pass
         case "payment", {"intent_id": title, **rest} if not rest:
@@ -101,7 +102,7 @@ def _card(card: Card, limit: int | None) -> RenderableType:
             title, body = "", card.payload
     drawn = _text(body, False, limit) if isinstance(body, str) else JsonView(body, is_cut=limit is not None)
     name = title if isinstance(title, str) else dump(title).decode()
-    return _box(card.type, name, drawn, _CARD_COLOURS.get(card.type, "yellow"))
+    return _box(card.type, name, Group(*arguments, drawn), _CARD_COLOURS.get(card.type, "yellow"))
 
 
 def _box(kind: str, name: str, body: RenderableType, colour: str) -> Panel:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agentctl.checks import Finding, Reading
+from agentctl.checks import Finding, Reading, Severity
 from agentctl.cli.terminal import data_stream, duration, err, note, out, warn
 from agentctl.printable import printable, redactor
 from agentctl.protocol.model import JsonObject, Origin, Part, Result
@@ -67,7 +67,10 @@ class Report:
 
     @property
     def has_passed(self) -> bool:
-        return not any(self._is_strict or finding.severity == "error" for finding in self.findings)
+        return not (self._count("error") or (self._is_strict and self._count("warning")))
+
+    def _count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
 
     def start(self, name: str, place: str, is_ours: bool = False) -> None:
         """`is_ours` says that agentctl made the frames, so those with no origin are the server's own."""
@@ -124,10 +127,9 @@ class Report:
         console = out() if on_stdout else err()
         show_findings(console, findings)
         if self.findings or not failure:
-            errors = sum(finding.severity == "error" for finding in self.findings)
             subjects = ["the card"] * bool(self.cards) + [count(self.frames, "frame")] * bool(self.frames)
             subject = " and ".join(subjects) or "the input"
-            console.print(draw_tally(errors, len(self.findings) - errors, subject), soft_wrap=True)
+            console.print(draw_tally(self._count("error"), self._count("warning"), subject), soft_wrap=True)
 
 
 class WireReport(Report):
@@ -180,13 +182,12 @@ class JsonReport(Report):
         self._paces += [pace] if pace else []
 
     def _conclude(self, failure: str | None) -> None:
-        errors = sum(finding.severity == "error" for finding in self.findings)
         summary = {
             "ok": self.has_passed and not failure,
             "failure": failure and printable(failure),
             "frame_count": self.frames,
-            "errors": errors,
-            "warnings": len(self.findings) - errors,
+            "errors": self._count("error"),
+            "warnings": self._count("warning"),
             "findings": [finding._asdict() for finding in self.findings],
             "timing": self._paces,
         }

@@ -8,7 +8,7 @@ import msgspec
 
 from agentctl.errors import AgentctlError
 
-Flaw = Literal["no blank line", "no data prefix"]
+Flaw = Literal["no blank line", "no last blank line", "space on blank line", "no data prefix"]
 
 _OTHER_FIELDS = (b":", b"event:", b"id:", b"retry:")
 _skip_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -42,20 +42,23 @@ class EventParser:
         self._data = bytearray()
         self._lines = 0
         self._flaw: Flaw | None = None
+        self._has_space = False  # The last line held only white space, and may have been meant as the blank one.
 
     def is_whole(self) -> bool:
-        return self._lines == 1 and is_json(bytes(self._data))
+        return self._has_space or (self._lines == 1 and is_json(bytes(self._data)))
 
     def add(self, line: bytes) -> Document | None:
         """Take a line without its ending, and give the event that it ends, if any."""
-        if not line or line.isspace():
+        if not line:
             return self.finish()
+        if line.isspace():
+            self._has_space = True
+            return None
         ended = None
         if line.startswith(b"data:") or line == b"data":
             line = line[5:].removeprefix(b" ")
             if line and self.is_whole():
-                self._flaw = "no blank line"
-                ended = self.finish()
+                ended = self.finish("no blank line")
         elif is_field(line):
             return None
         else:
@@ -66,11 +69,14 @@ class EventParser:
         self.size = len(self._data)
         return ended
 
-    def finish(self) -> Document | None:
+    def finish(self, early: Flaw | None = None) -> Document | None:
+        """Return the event so far. `early` is its flaw, if something other than a blank line ends it."""
         data, flaw = bytes(self._data).strip(), self._flaw
+        if early and not flaw and is_json(data):
+            flaw = "space on blank line" if self._has_space else early
         self._data.clear()
         self.size = self._lines = 0
-        self._flaw = None
+        self._flaw, self._has_space = None, False
         return Document(data, True, flaw) if data else None
 
 
@@ -163,6 +169,11 @@ class CaptureReader:
         self._check_size(len(self._buffer) + self._events.size)
 
     def close(self) -> Iterator[Piece]:
+        if self._buffer:
+            self._buffer += b"\n"
+            yield from self._drain()
+        if last := self._events.finish("no last blank line"):
+            yield last
         self._buffer += b"\n\n"
         yield from self._drain()
         if self._object:
@@ -217,7 +228,7 @@ class CaptureReader:
             if header[1].lower() == b"content-type":
                 self._head = Head(head.status, header[2].strip().decode("latin-1"))
         elif self._events.size:
-            if line and not is_field(line) and (_STATUS_LINE.match(line) or self._events.is_whole()):
+            if line.strip() and not is_field(line) and (_STATUS_LINE.match(line) or self._events.is_whole()):
                 return self._events.finish(), False
             return self._events.add(line), True
         elif is_field(line):
