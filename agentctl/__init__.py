@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from agentctl.authoring.cards import MiniApp, Payment, Tool
     from agentctl.authoring.context import Caller, File, RunContext, UserMessage
     from agentctl.authoring.wrappers import (
         AgentArtifact,
@@ -13,8 +12,11 @@ if TYPE_CHECKING:
         AuthRequired,
         InputRequired,
         Metadata,
+        MiniApp,
+        Payment,
         Progress,
         TaskFailed,
+        Tool,
     )
     from agentctl.server import Server
 
@@ -42,7 +44,7 @@ if not TYPE_CHECKING:
     # Loaded on first use, because the CLI and the pytest plugin import this package on every run.
     def __getattr__(name):
         if name in __all__:
-            for home in ("authoring.wrappers", "authoring.cards", "authoring.context", "server"):
+            for home in ("authoring.wrappers", "authoring.context", "server"):
                 if found := getattr(import_module(f"agentctl.{home}"), name, None):
                     globals()[name] = found
                     return found

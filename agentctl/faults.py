@@ -17,7 +17,7 @@ def is_library_file(filename: str) -> bool:
 
 
 def summary(error: BaseException) -> str:
-    """One line that says what went wrong."""
+    """Return one line that says what went wrong."""
     if isinstance(error, AgentctlError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")

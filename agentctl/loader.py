@@ -80,7 +80,7 @@ def _import(target: Target) -> ModuleType:
 
 
 def _import_by_path(file: Path) -> ModuleType:
-    """For a file that `import` cannot name, such as my-agent.py, or json.py."""
+    """Import a file that `import` cannot name, such as my-agent.py or json.py."""
     name = f"_agent_{zlib.crc32(os.fsencode(file)):x}"
     if name in sys.modules:
         return sys.modules[name]

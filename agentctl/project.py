@@ -15,11 +15,11 @@ class NoAgentError(AgentctlError):
 
 class Project(NamedTuple):
     root: Path
-    config: dict[str, Any]  # the [tool.agentctl] table
+    config: dict[str, Any]  # This is the [tool.agentctl] table.
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
-        """The project of the nearest pyproject.toml, or else `folder` alone."""
+        """Return the project of the nearest pyproject.toml, or else `folder` alone."""
         for root in (folder, *folder.parents):
             if (file := root / "pyproject.toml").is_file():
                 try:
@@ -51,7 +51,7 @@ class Project(NamedTuple):
         for key, value in self.dotenv().items():
             try:
                 os.environ.setdefault(key, value)
-            except ValueError:  # its message may repeat the value, which may be a secret
+            except ValueError:  # Its message may repeat the value, which may be a secret.
                 cause = f"{key} in .env has a character that this system cannot put in a variable."
                 raise AgentctlError(cause, "Remove it, or set PYTHONUTF8=1 if it is an accent or the like.") from None
 
@@ -91,7 +91,7 @@ def read_text(file: Path) -> str:
 
 
 def find_target(given: str | None = None, folder: Path | None = None) -> Target:
-    """`given` is `agent.py`, `agent.py:server`, `package.module:server` or a folder, relative to `folder`."""
+    """Find the agent that `given` names: `agent.py`, `agent.py:server`, `package.module:server` or a folder."""
     folder = (folder or Path.cwd()).resolve()
     if given and (folder / given).is_dir():
         return find_target(None, folder / given)
@@ -122,7 +122,7 @@ def target_of_file(file: Path, attribute: str | None = None, project: Project | 
 
 def _parse(text: str, folder: Path, project: Project | None = None) -> Target:
     place, colon, attribute = text.rpartition(":")
-    if not (colon and attribute.isidentifier()):  # the colon of a Windows drive names no variable
+    if not (colon and attribute.isidentifier()):  # The colon of a Windows drive names no variable.
         place, attribute = text, ""
     names = place.split(".")
     if place.lower().endswith(".py") or not all(name.isidentifier() for name in names):

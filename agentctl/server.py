@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-being_loaded = ContextVar("being_loaded", default=False)  # a command is importing the file, and will do the serving
+being_loaded = ContextVar("being_loaded", default=False)  # A command is importing the file, and will do the serving.
 _store_users: weakref.WeakValueDictionary[str, "Server"] = weakref.WeakValueDictionary()
 
 

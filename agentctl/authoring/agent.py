@@ -13,7 +13,7 @@ from agentctl.authoring.function import AgentFunction
 from agentctl.errors import AuthorError
 from agentctl.protocol.card import Extension, Profile, Provider, Skill
 from agentctl.protocol.model import AnswerMode
-from agentctl.protocol.values import NotJsonError, capture
+from agentctl.protocol.values import NotJsonError, json_copy
 from agentctl.protocol.wire import shapes
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class Agent(Struct):
 
 
 def describe(function: AgentFunction, name: str | None, description: str | None, options: CardOptions) -> Profile:
-    """A profile that makes a valid card, whatever the author left out."""
+    """Return a profile that makes a valid card, whatever the author left out."""
     if unknown := sorted(set(options) - CardOptions.__optional_keys__):
         known = ", ".join(sorted(CardOptions.__optional_keys__))
         raise AuthorError(f"@server.agent() has no option {unknown[0]!r}.", f"It takes answer, resumable, {known}.")
@@ -106,6 +106,6 @@ class _Capabilities(shapes.Shape):
 def _read(key: str, value: object, kind: type[T]) -> T:
     try:
         plain = list(map(sdk.to_json, value)) if isinstance(value, list | tuple) else sdk.to_json(value)
-        return shapes.read(capture(plain, key), kind)
+        return shapes.read(json_copy(plain, key), kind)
     except (shapes.ShapeError, NotJsonError) as error:
         raise AuthorError(f"@server.agent({key}=...) is not valid: {error}.") from None

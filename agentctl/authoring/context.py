@@ -17,7 +17,7 @@ class File(Struct, frozen=True):
     bytes: builtins.bytes | None = None
     url: str | None = None
 
-    def __repr__(self) -> str:  # the bytes may be many
+    def __repr__(self) -> str:  # The bytes may be many.
         return f"File(name={self.name!r}, media_type={self.media_type!r}, url={self.url!r})"
 
 
@@ -27,7 +27,7 @@ class Content(Struct):
 
     @property
     def text(self) -> str:
-        """The text parts, a line apart."""
+        """The text parts, joined with line feeds."""
         return text_of(self.parts)
 
     @property

@@ -60,7 +60,7 @@ class AgentFunction:
         return self._context is not None
 
     def present(self, message: Message) -> object:
-        """A client's message in the form that the author asked for. It is a copy, so the log is safe from them."""
+        """Return a copy of a client's message, in the form that the author's annotation asks for."""
         if self._message_type is str:
             return text_of(message.parts)
         if self._message_type is UserMessage:
@@ -92,7 +92,7 @@ def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     if isinstance(annotation, str):
         try:
             return _resolve(eval(annotation, namespace), namespace)
-        except Exception:  # imported only for the type checker, or inside a function
+        except Exception:  # The name is imported only for the type checker, or inside a function.
             return _guess(annotation, namespace)
     origin = typing.get_origin(annotation)
     members = [member for member in typing.get_args(annotation) if member is not type(None)]

@@ -12,7 +12,7 @@ from agentctl.authoring import sdk
 from agentctl.authoring.context import File
 from agentctl.errors import AuthorError
 from agentctl.protocol.model import Part
-from agentctl.protocol.values import capture, capture_text, is_pydantic_class
+from agentctl.protocol.values import checked_text, is_pydantic_class, json_copy
 
 if TYPE_CHECKING:
     from mimetypes import MimeTypes
@@ -22,12 +22,12 @@ _BINARY = "application/octet-stream"
 
 
 def read_part(value: object, path: str = "value") -> Part | None:
-    """None if `value` is not something that a part can hold."""
+    """Return `value` as a part, or None if no part can hold it."""
     if sdk.name_of(value):
         model = sdk.to_model(value)
         return model if isinstance(model, Part) else None
     if isinstance(value, str):
-        return Part("text", capture_text(str.__str__(value), path))
+        return Part("text", checked_text(str.__str__(value), path))
     if isinstance(value, File):
         value = Part("file", raw=value.bytes, url=value.url, filename=value.name, media_type=value.media_type)
     if isinstance(value, Part):
@@ -37,7 +37,7 @@ def read_part(value: object, path: str = "value") -> Part | None:
     if isinstance(value, Path):
         return file_part(value)
     kind: type = type(value)
-    return Part("data", data=capture(value, path)) if _is_data(kind) else None
+    return Part("data", data=json_copy(value, path)) if _is_data(kind) else None
 
 
 @lru_cache(maxsize=256)
@@ -50,7 +50,7 @@ def _is_data(kind: type) -> bool:
 
 
 def _copy(part: Part, path: str) -> Part:
-    copy = msgspec.convert(capture(msgspec.structs.replace(part, raw=None), path), Part)
+    copy = msgspec.convert(json_copy(msgspec.structs.replace(part, raw=None), path), Part)
     copy.raw = bytes(part.raw) if isinstance(part.raw, bytes | bytearray) else None
     if copy.kind == "file" and (copy.raw is None) == (copy.url is None):
         raise AuthorError(f"{path} is a file with both or neither of bytes and a url.", "Give it exactly one.")
@@ -81,12 +81,12 @@ def file_part(path: Path) -> Part:
         raise AuthorError(f"Cannot read {path}: {error.strerror}.") from None
     media_type, compression = _media_types().guess_type(f"file{path.suffix}")
     media_type = _NEWER_TYPES.get(path.suffix.lower()) or (not compression and media_type) or _BINARY
-    return Part("file", raw=raw, filename=capture_text(path.name, "the file's name"), media_type=media_type)
+    return Part("file", raw=raw, filename=checked_text(path.name, "the file's name"), media_type=media_type)
 
 
 @cache
 def _media_types() -> "MimeTypes":
-    """The built-in table alone, so that a frame does not depend on the machine's own list of types."""
+    """Return only Python's built-in table, so that a frame does not depend on the machine's list of types."""
     from mimetypes import MimeTypes
 
     return MimeTypes()

@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
-from agentctl.authoring.ids import UNNAMED
 from agentctl.protocol.model import Message, Part
-from agentctl.protocol.values import NotJsonError, capture, is_pydantic_class
+from agentctl.protocol.stamps import UNNAMED
+from agentctl.protocol.values import NotJsonError, is_pydantic_class, json_copy
 from agentctl.protocol.wire.jsonrpc import dump
 from agentctl.protocol.wire.shapes import camel_case
 from agentctl.protocol.wire.versions import CODECS
@@ -47,7 +47,7 @@ def _is_protobuf(kind: type) -> bool:
 
 @lru_cache(maxsize=256)
 def sdk_name(kind: type) -> str | None:
-    """The name of the SDK class that `kind` is or extends."""
+    """Return the name of the SDK class that `kind` is or extends."""
     if _is_protobuf(kind):
         return kind.__name__ if "a2a." in kind.DESCRIPTOR.full_name else None  # type: ignore[attr-defined]
     return next((base.__name__ for base in kind.__mro__ if base.__module__.startswith("a2a.")), None)
@@ -59,7 +59,7 @@ def name_of(value: object) -> str | None:
 
 
 def to_json(value: Any) -> Any:
-    """The wire JSON of an SDK object. Any other value is returned as it is."""
+    """Return the wire JSON of an SDK object. Any other value is returned as it is."""
     if name_of(value) is None:
         return value
     if not _is_protobuf(type(value)):
@@ -73,7 +73,7 @@ def to_json(value: Any) -> Any:
 
 
 def _fields_of(value: Any) -> Any:
-    """Not `model_dump`, which would also rewrite the author's data and hide where a fault in it is."""
+    """Return an SDK object's fields. `model_dump` would also rewrite the author's data, and hide faults in it."""
     if type(value) is list:
         return list(map(_fields_of, value))
     if not (name_of(value) and is_pydantic_class(type(value))):
@@ -94,11 +94,11 @@ def _restore_integers(value: Any) -> Any:
 
 
 def to_model(value: object) -> Any:
-    """The model of an SDK object, or None for a class that cannot be yielded."""
+    """Return the model of an SDK object, or None for a class that cannot be yielded."""
     name = name_of(value) or ""
     if name not in _SHAPES:
         return None
-    document = capture(to_json(value), name)
+    document = json_copy(to_json(value), name)
     if not _is_protobuf(type(value)):
         return CODECS["0.3"].read(_SHAPES[name], document)
     message = document if name == "Message" else document.get("status", document).get("message")
@@ -111,13 +111,13 @@ def to_model(value: object) -> Any:
 
 
 def message_class(source: str) -> Any:
-    """The class that a module means by `Message`, when it imports that name only for the type checker."""
+    """Return the class that a module means by `Message`, when it imports that name only for the type checker."""
     is_direct = re.search(r"from a2a\.types import (\([^)]*|.*)\bMessage\b", source)
     return (importlib.import_module("a2a.types") if is_direct else pydantic_types()).Message
 
 
 def part_json(part: Part) -> object:
-    """What the SDK's pydantic Part is built from."""
+    """Return what the SDK's pydantic Part is built from."""
     return msgspec.to_builtins(CODECS["0.3"].part(part))
 
 
@@ -147,7 +147,7 @@ def is_part_for_helpers(value: object) -> bool:
 
 
 def from_model(message: Message, kind: Any) -> object:
-    """`message` as the SDK's Message class `kind`."""
+    """Return `message` as an instance of `kind`, one of the SDK's Message classes."""
     if not _is_protobuf(kind):
         return kind.model_validate(msgspec.json.decode(dump(CODECS["0.3"].message(message))))
     from google.protobuf.json_format import ParseDict
@@ -156,7 +156,7 @@ def from_model(message: Message, kind: Any) -> object:
 
 
 def import_fix(error: ImportError) -> str | None:
-    """The one-line fix when one of the SDK's pydantic types is imported from where it is not."""
+    """Return the one-line fix when one of the SDK's pydantic types is imported from where it is not."""
     name = str(error).partition("cannot import name '")[2].partition("'")[0]
     if error.name not in ("a2a.types", "agentctl") or not hasattr(pydantic_types(), name):
         return None

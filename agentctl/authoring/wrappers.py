@@ -1,4 +1,4 @@
-"""The convenient things to yield. They take Agent Stack's keyword arguments, and are read when they are yielded."""
+"""The things that authors yield. Agent Stack's take its keyword arguments. Each is read when it is yielded."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import msgspec
 
 from agentctl.authoring import sdk
-from agentctl.authoring.ids import UNNAMED, new_artifact_id
 from agentctl.authoring.parts import read_parts
 from agentctl.errors import AuthorError
-from agentctl.protocol.model import Artifact, Message, State, Status
-from agentctl.protocol.values import capture
+from agentctl.protocol.model import Artifact, JsonObject, Message, State, Status
+from agentctl.protocol.stamps import UNNAMED, new_artifact_id
+from agentctl.protocol.values import json_copy
 from agentctl.protocol.wire.shapes import Time
 
 
@@ -73,9 +73,9 @@ class _SdkLike(Mapping[str, Any]):
         return len(self._sdk_fields)
 
     def _copied(self) -> dict[str, object]:
-        """Its fields, made safe to keep, and with no parts yet."""
+        """Return a copy of its fields, with an empty list of parts."""
         fields = ((name, self._sdk_field(name)) for name in self._sdk_fields if name != "parts")
-        return {name: capture(value, name) for name, value in fields if value is not None} | {"parts": []}
+        return {name: json_copy(value, name) for name, value in fields if value is not None} | {"parts": []}
 
 
 @dataclass
@@ -137,7 +137,7 @@ class AgentArtifact(_SdkLike):
 class ArtifactChunk(AgentArtifact):
     """One piece of an artifact. Pieces with the same `artifact_id` add up."""
 
-    artifact_id: str = field()  # no default: a fresh id for each piece would make each an artifact of its own
+    artifact_id: str = field()  # It has no default, because a fresh id would make each piece an artifact of its own.
     last_chunk: bool = False
 
 
@@ -182,3 +182,55 @@ class AuthRequired(InputRequired):
 
 class TaskFailed(Exception):
     """Raise or yield it to fail the task with a message for the client. Other exceptions' text stays in the log."""
+
+
+class CardWrapper(msgspec.Struct, kw_only=True):
+    """A SenseSpace card. `text` goes before its placeholder. Yielding an `artifact_id` again replaces the card."""
+
+    type: ClassVar[str]
+    needs: ClassVar[tuple[str, ...]] = ()  # These fields of the payload cannot be empty.
+
+    text: str = ""
+    artifact_id: str = msgspec.field(default_factory=new_artifact_id)
+
+    def payload(self) -> JsonObject:
+        raise NotImplementedError
+
+
+class Tool(CardWrapper):
+    """A tool call and its result. The payload has `args` only if they are given."""
+
+    type = "tool"
+
+    name: str
+    result: Any = ""
+    args: Any = None
+
+    def payload(self) -> JsonObject:
+        args = {} if self.args is None else {"args": self.args}
+        return {"tool": self.name, **args, "result": self.result}
+
+
+class MiniApp(CardWrapper):
+    """A button that opens a registered miniapp. The URL must be on the domain registered for `id`."""
+
+    type = "miniapp"
+    needs = ("id", "url")
+
+    id: str
+    url: str
+
+    def payload(self) -> JsonObject:
+        return {"id": self.id, "url": self.url}
+
+
+class Payment(CardWrapper):
+    """A request to confirm a payment intent."""
+
+    type = "payment"
+    needs = ("intent_id",)
+
+    intent_id: str
+
+    def payload(self) -> JsonObject:
+        return {"intent_id": self.intent_id}

@@ -7,10 +7,16 @@ from typing import Any
 import msgspec
 
 from agentctl.authoring import sdk
-from agentctl.authoring.cards import CardWrapper
-from agentctl.authoring.ids import UNNAMED
 from agentctl.authoring.parts import file_part, read_part
-from agentctl.authoring.wrappers import AgentArtifact, AgentMessage, ArtifactChunk, InputRequired, Metadata, Progress
+from agentctl.authoring.wrappers import (
+    AgentArtifact,
+    AgentMessage,
+    ArtifactChunk,
+    CardWrapper,
+    InputRequired,
+    Metadata,
+    Progress,
+)
 from agentctl.errors import AuthorError
 from agentctl.protocol import sensespace
 from agentctl.protocol.model import (
@@ -26,8 +32,8 @@ from agentctl.protocol.model import (
     StatusUpdate,
     Token,
 )
-from agentctl.protocol.stamps import Stamps
-from agentctl.protocol.values import NotJsonError, capture, capture_text
+from agentctl.protocol.stamps import UNNAMED, Stamps
+from agentctl.protocol.values import NotJsonError, checked_text, json_copy
 from agentctl.protocol.wire.shapes import ShapeError
 
 _INSTEAD = "Yield a str, dict, list, Path, AgentMessage, AgentArtifact, InputRequired or card instead."
@@ -62,7 +68,7 @@ class Translator:
         self._stamps = stamps
         self._message_id = stamps.message_ids()
         self._turn = self._artifacts_named = 0
-        self._takes_chunks: dict[str, bool] = {}  # every artifact so far, and whether it is still open
+        self._takes_chunks: dict[str, bool] = {}  # This has every artifact so far, and whether it is still open.
         self._card_texts: dict[str, str] = {}
 
     def next_turn(self) -> None:
@@ -74,13 +80,16 @@ class Translator:
         return self._stamps.artifact_id(self._ids[0], self._turn, self._artifacts_named)
 
     def status(self, state: State, text: str = "") -> StatusUpdate:
-        """An update that the runtime makes itself."""
+        """Return an update that comes from the runtime, and from no yield."""
         parts = [Part("text", text.encode(errors="replace").decode())]
         message = Message(self._message_id(), "agent", parts, *self._ids) if text else None
         return StatusUpdate(*self._ids, Status(state, self._stamps.now(), message))
 
     def events(self, value: object) -> Sequence[Event]:
-        """Raises AuthorError for a value that cannot be sent, and a yielded exception as itself."""
+        """Return the events of one yield.
+
+        Raises AuthorError if it cannot be sent, and a yielded exception as itself.
+        """
         if type(value) is str and value.isascii():
             return (Token(value, self._message_id(), self._stamps.now()),) if value else ()
         try:
@@ -89,7 +98,7 @@ class Translator:
             raise AuthorError(f"Cannot send this {type(value).__name__}: {error}.") from None
 
     def message(self, value: object) -> Message:
-        """`value` as one message that belongs to no task."""
+        """Return `value` as one message that belongs to no task."""
         match self.events(value):
             case [Token() as token]:
                 message = token.as_update(*self._ids).status.message
@@ -106,14 +115,14 @@ class Translator:
             case None:
                 return ()
             case str() if not sdk.name_of(value):
-                text = capture_text(str.__str__(value))
+                text = checked_text(str.__str__(value))
                 return (Token(text, self._message_id(), self._stamps.now()),) if text else ()
             case dict() | list() if not _is_metadata(value):
-                return self._working(Message(UNNAMED, "agent", [Part("data", data=capture(value))]))
+                return self._working(Message(UNNAMED, "agent", [Part("data", data=json_copy(value))]))
             case BaseException():
                 raise value
             case dict():
-                return self._working(Message(UNNAMED, "agent", [], metadata=capture(dict(value), "metadata")))
+                return self._working(Message(UNNAMED, "agent", [], metadata=json_copy(dict(value), "metadata")))
             case AgentMessage():
                 has_extras = value.message_id or value.metadata or value.extensions or value.reference_task_ids
                 if type(value.text) is str and not (has_extras or value._given_parts):
@@ -123,7 +132,7 @@ class Translator:
                 if not isinstance(value.text, str):
                     raise AuthorError(f"Progress has text of type {type(value.text).__name__}.", "Give it a str.")
                 step = Message(
-                    UNNAMED, "agent", [Part("text", capture_text(value.text))], metadata={PROGRESS_KEY: True}
+                    UNNAMED, "agent", [Part("text", checked_text(value.text))], metadata={PROGRESS_KEY: True}
                 )
                 return self._working(step) if value.text else ()
             case InputRequired():
@@ -204,15 +213,15 @@ class Translator:
         return (ArtifactUpdate(*self._ids, artifact, append and bool(is_open), last_chunk, metadata),)
 
     def _card(self, wrapper: CardWrapper) -> Sequence[Event]:
-        artifact_id = capture_text(str(wrapper.artifact_id), "artifact_id")
+        artifact_id = checked_text(str(wrapper.artifact_id), "artifact_id")
         tag = sensespace.placeholder(artifact_id)
         if not sensespace.PLACEHOLDER.fullmatch(tag):
             raise AuthorError(f"{artifact_id!r} cannot be a card's id.", "Use 1 to 512 characters, without < or >.")
-        card = sensespace.Card(artifact_id, wrapper.type, capture(wrapper.payload(), "payload"))
+        card = sensespace.SenseSpaceCard(artifact_id, wrapper.type, json_copy(wrapper.payload(), "payload"))
         for name in wrapper.needs:
             if not card.payload[name]:
                 raise AuthorError(f"This {type(wrapper).__name__} has no {name}, so no client could use it.")
-        lead = capture_text(str(wrapper.text or ""))
+        lead = checked_text(str(wrapper.text or ""))
         if artifact_id in self._card_texts:
             text = "" if lead == self._card_texts[artifact_id] else lead
         else:

@@ -25,8 +25,8 @@ _TYPE_NAMES = {str: "a string", dict: "an object", list: "an array"}
 
 class AgentCard(NamedTuple):
     fields: JsonObject
-    source: str | None  # the URL that it was fetched from
-    unreachable: str | None  # a URL of its own that was tried in vain
+    source: str | None  # The card was fetched from this URL.
+    unreachable: str | None  # This URL on the card was tried, and could not be reached.
 
 
 def check_card(card: JsonObject, source: str | None = None, unreachable: str | None = None) -> list[Finding]:

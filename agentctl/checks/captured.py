@@ -22,12 +22,12 @@ class Reading(NamedTuple):
     """A frame or a card and its findings. With no `data`, findings alone, such as those at a stream's end."""
 
     findings: list[Finding]
-    data: bytes = b""  # the JSON, as it came
+    data: bytes = b""  # This is the JSON as it came.
     number: int | None = None
     result: Result | None = None  # None for a card, an error or an unreadable frame
     version: Version | None = None
     turn: int = 1
-    at: float | None = None  # seconds since the request
+    at: float | None = None  # This is in seconds since the request.
     card: JsonObject | None = None
 
 
@@ -47,14 +47,14 @@ class CaptureChecker:
         return self._checker.frames
 
     def expect(self, asked: Asked, head: Head) -> None:
-        """All that is fed from here to the next `close` answers this request."""
+        """Start a live response. All that is fed until the next `close` answers `asked`."""
         self._begin(asked)
         self._is_live, self._head = True, head
         self._checker.stream.is_live = True
         self._checker.stream.is_labelled_sse = head.status < 300 and "text/event-stream" in head.content_type.lower()
 
     def feed(self, chunk: bytes, at: float | None = None) -> Iterator[Reading]:
-        """Raises AgentctlError for a frame past the size limit."""
+        """Check the frames that a chunk completes. Raises AgentctlError for a frame past the size limit."""
         return self._read(self._reader.feed(chunk), at)
 
     def close(self, at: float | None = None) -> Iterator[Reading]:
@@ -95,7 +95,7 @@ class CaptureChecker:
                 stream = self._checker.stream
                 frame = decode(piece.data, piece.is_event, stream.version, self._is_live)
                 if frame.kind == "unreadable" and self._stray and not (self._has_read or piece.is_event):
-                    continue  # braces in a web page or a log
+                    continue  # These are only braces in a web page or a log.
                 self._has_read = True
                 if frame.kind == "card":
                     yield Reading(check_card(frame.document), piece.data, turn=self._turn, card=frame.document)
@@ -114,7 +114,7 @@ class CaptureChecker:
                 self._head = piece
 
     def _starts_turn(self, frame: Decoded) -> bool:
-        """A file does not mark where one response ends and the next begins, so its frames have to tell."""
+        """Return whether a frame starts another response. A file does not mark where one ends."""
         stream, result = self._checker.stream, frame.result
         is_new_request = frame.request_id != stream.request_id
         is_at_rest = stream.ended_by or (stream.frames == 1 and (stream.task.state in WAITING or not stream.has_events))

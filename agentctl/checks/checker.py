@@ -6,8 +6,8 @@ from agentctl.checks.finding import CHECKS, Finding, Place, Problem, Rule
 from agentctl.checks.stream import Asked, End, Stream, TaskMemory, task_id_of
 from agentctl.protocol.model import WAITING, ArtifactUpdate, Message, Origin, Result, StatusUpdate, Task, Token, Version
 
-MAX_CAUSES = 20  # of one check; more would tell nothing new
-_MAX_TASKS = 16  # remembered in case a later turn resumes one
+MAX_CAUSES = 20  # One check reports at most this many, since more would tell nothing new.
+_MAX_TASKS = 16  # This many are remembered, in case a later turn resumes one.
 _PATHS_IN_1_0 = {
     Task: "result.task",
     Message: "result.message",

@@ -63,7 +63,7 @@ _WORDS = {
 
 
 def field_of(path: str) -> str:
-    """The end of a path, which is the same wherever one line of an agent's code makes the same mistake."""
+    """Return the end of a path, which is the same wherever one line of an agent's code makes the same mistake."""
     return ".".join(re.sub(r"\[\d+\]", "", path).split(".")[-2:])
 
 

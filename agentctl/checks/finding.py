@@ -12,7 +12,7 @@ Severity = Literal["error", "warning", "note"]  # A note fails no run, not even 
 class Finding(NamedTuple):
     name: str
     severity: Severity
-    frame: int | None  # counted from 1, through all turns; None for the card, or the response as a whole
+    frame: int | None  # Frames count from 1 through all turns. None means the card, or the whole response.
     path: str
     cause: str
     fix: str
@@ -33,10 +33,10 @@ class Problem(NamedTuple):
 
     cause: str
     fix: str
-    path: str = ""  # from the object that is checked
+    path: str = ""  # It starts at the object that is checked.
     key: str = ""
-    severity: Severity | None = None  # where it is not the check's own
-    place: Place | None = None  # where it is not the current frame
+    severity: Severity | None = None  # None means the check's own severity.
+    place: Place | None = None  # None means the current frame.
 
 
 class Rule(NamedTuple):
@@ -75,6 +75,6 @@ def check(severity: Severity, *subjects: type) -> Callable[[C], C]:
 
 
 def quote(value: object, limit: int = 60) -> str:
-    """A value from the wire, short enough for a sentence."""
+    """Return a value from the wire, short enough for a sentence."""
     text = repr(value[: limit + 1] if isinstance(value, str) else value)
     return text if len(text) <= limit else f"{text[:limit]}..."

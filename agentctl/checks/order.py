@@ -49,7 +49,7 @@ def after_end(stream: Stream, result: Result) -> Iterator[Problem]:
     if not stream.is_over:
         return
     if isinstance(result, Task) and result.status.state == stream.ended_by:
-        return  # the spec allows one last snapshot
+        return  # The spec allows one last snapshot.
     ending = _ENDINGS.get(stream.ended_by, f"the state {stream.ended_by}")
     fix = "Send it before the closing update."
     if stream.ended_by == "message":

@@ -9,7 +9,7 @@ from agentctl.protocol.sensespace import PAYLOAD_FIELDS, placeholder
 
 
 def _said_everything(stream: Stream) -> bool:
-    """If not, the other half of a card may only have been lost."""
+    """Return whether the stream is whole. If it is not, the other half of a card may only have been lost."""
     is_cut_short = stream.ended_by in ("failed", "canceled", "error") or not (stream.ended_by or stream.partial)
     return not (is_cut_short or stream.task.has_gaps)
 

@@ -1,14 +1,15 @@
 """What the checks know of a stream so far. It keeps no frames, so its size does not follow the stream's."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agentctl.checks.finding import Place
-from agentctl.checks.placeholders import CardLedger
 from agentctl.protocol.model import (
     CLOSING,
     PROGRESS_KEY,
     TERMINAL,
+    Artifact,
     ArtifactUpdate,
     Message,
     Part,
@@ -20,9 +21,73 @@ from agentctl.protocol.model import (
     Version,
     text_of,
 )
-from agentctl.protocol.sensespace import PLACEHOLDER
+from agentctl.protocol.sensespace import PAYLOAD_FIELDS, PLACEHOLDER, placeholder
 
-MAX_ARTIFACTS = 20_000  # of one task; past this they are forgotten, and the checks that need them all stand down
+_INLINE_XML = re.compile(rf"<({'|'.join(PAYLOAD_FIELDS)})[\s>]")
+_LONGEST_TAG = len(placeholder("x" * 512))
+
+
+class SeenCard(NamedTuple):
+    """Data with a `type`. It is only surely meant as a card once a placeholder names it."""
+
+    place: Place
+    type: str
+    has_payload: bool
+    missing: list[str]
+
+
+class CardLedger:
+    def __init__(self) -> None:
+        self.placed: set[str] = set()
+        # These came in a Task, whose history may be too short to hold their placeholders.
+        self.inherited: set[str] = set()
+        # These three hold the current turn alone.
+        self.placeholders: dict[str, Place] = {}
+        self.cards: dict[str, SeenCard] = {}
+        self.inline_xml: dict[str, Place] = {}
+        self._tail = ""  # This is recent text, from a "<" that may open a tag which the next token finishes.
+
+    def next_turn(self) -> None:
+        self.placeholders, self.cards, self.inline_xml, self._tail = {}, {}, {}, ""
+
+    def read_text(self, parts: list[Part], place: Place, path: str) -> None:
+        for index, part in enumerate(parts):
+            if not (self._tail or "<" in part.text):
+                continue
+            text, done = self._tail + part.text, 0
+            for tag in PLACEHOLDER.finditer(text):
+                self.placed.add(tag[1])
+                self.placeholders.setdefault(tag[1], place.at(f"{path}[{index}].text"))
+                done = tag.end()
+            for tag in _INLINE_XML.finditer(text):
+                self.inline_xml.setdefault(tag[1], place.at(f"{path}[{index}].text"))
+            start = text.find("<", max(done, len(text) - _LONGEST_TAG))
+            self._tail = "" if start < 0 else text[start:]
+
+    def read_artifact(self, artifact: Artifact, place: Place, path: str) -> None:
+        for index, part in enumerate(artifact.parts):
+            if isinstance(part.data, dict) and isinstance(kind := part.data.get("type"), str):
+                payload = part.data.get("payload")
+                given = payload if isinstance(payload, dict) else {}
+                missing = [name for name in PAYLOAD_FIELDS.get(kind, ()) if name not in given]
+                seen = SeenCard(place.at(f"{path}.parts[{index}].data"), kind[:80], given is payload, missing)
+                self.cards[artifact.artifact_id] = seen
+
+    def read_snapshot(self, task: Task, place: Place, is_outcome: bool) -> None:
+        """Read a Task. A finished one is checked like a stream, and any other only tells what came before."""
+        for index, message in enumerate(task.history or ()):
+            if message.role == "agent":
+                self.read_text(message.parts, place, f"history[{index}].parts")
+        if task.status.message and task.status.message not in (task.history or ())[-1:]:
+            self.read_text(task.status.message.parts, place, "status.message.parts")
+        for index, artifact in enumerate(task.artifacts or ()):
+            if artifact.artifact_id not in self.cards:
+                self.inherited.add(artifact.artifact_id)
+            if is_outcome:
+                self.read_artifact(artifact, place, f"artifacts[{index}]")
+
+
+MAX_ARTIFACTS = 20_000  # Past this many in one task they are forgotten, and the checks that need them all stop.
 RESULTS = (Task, Message, StatusUpdate, ArtifactUpdate)
 
 
@@ -47,8 +112,9 @@ class TaskMemory:
     context_id: str = ""
     state: State = "unknown"
     is_known_from_start: bool = False
-    has_gaps: bool = False  # something was unreadable, so whatever seems to be missing may have been in it
-    takes_chunks: dict[str, bool] = field(default_factory=dict)  # every artifact, and whether it is still open
+    has_gaps: bool = False  # Something was unreadable, so whatever seems to be missing may have been in it.
+    # This has every artifact, and whether it is still open.
+    takes_chunks: dict[str, bool] = field(default_factory=dict)
     cards: CardLedger = field(default_factory=CardLedger)
 
 
@@ -79,7 +145,7 @@ class Stream:
     request_id: RequestId = None
     context_id: str = ""
     task: TaskMemory = field(default_factory=TaskMemory)
-    place: Place = field(default_factory=Place)  # of the latest frame
+    place: Place = field(default_factory=Place)  # This is where the latest frame is.
     frames: int = 0
     is_live: bool = False  # The bytes come from a running agent, so no editor or shell has changed them.
     is_own: bool = False  # agentctl made the frames, from an agent's yields.
@@ -87,9 +153,9 @@ class Stream:
     first_token: Place | None = None  # This is where a `working` status first had text.
     has_result_text: bool = False  # An artifact or a closing status has had text.
     early_final: Place | None = None  # The latest frame was `final`, though its task was at work.
-    ended_by: str = ""  # a state, "message" or "error"
-    has_events: bool = False  # it came as SSE, and not as plain JSON
-    may_have_ended: bool = False  # the latest frame was faulty, and may have been meant as the last
+    ended_by: str = ""  # This is a state, "message" or "error".
+    has_events: bool = False  # It came as SSE, and not as plain JSON.
+    may_have_ended: bool = False  # The latest frame was faulty, and may have been meant as the last.
     timing: Timing = field(default_factory=Timing)
     # The latest text and whose it is: an artifact's id, or "" for the reply. Then how many in a row extended the last.
     last_text: tuple[str, str] = ("", "")
@@ -128,7 +194,7 @@ class Stream:
 
     @property
     def is_over(self) -> bool:
-        """Nothing may follow. A stream may stay open after `auth-required`, for credentials that come another way."""
+        """Whether no frame may follow. A stream may stay open after `auth-required`, while the user signs in."""
         return self.ended_by not in ("", "auth-required")
 
     def _take_snapshot(self, snapshot: Task) -> None:

@@ -27,11 +27,11 @@ class Decoded(NamedTuple):
     result: Result | None = None
     version: Version | None = None
     request_id: RequestId = None
-    path: str = ""  # of the result's own object
+    path: str = ""  # This is the path of the result's own object.
     final: bool | None = None
-    faults: Sequence[Fault] = ()  # their paths start at the frame's root
+    faults: Sequence[Fault] = ()  # Their paths start at the frame's root.
     has_gaps: bool = False
-    document: Any = None  # of a card or a request
+    document: Any = None  # Only a card or a request has this.
 
 
 def decode(data: bytes, is_event: bool, usual: Version | None, is_live: bool = False) -> Decoded:
@@ -72,7 +72,7 @@ def looks_like_card(value: object) -> bool:
 
 
 def error_in(document: object) -> str | None:
-    """What a JSON-RPC error says, or the plain JSON error of a framework or a gateway."""
+    """Return what a JSON-RPC error says, or the plain JSON error of a framework or a gateway."""
     if not isinstance(document, dict) or document.get("result") is not None:
         return None
     error = document.get("error") or document.get("detail") or document.get("errors")
@@ -130,7 +130,7 @@ def _read_result(body: JsonObject, path: str, is_event: bool, usual: Version | N
         name, body, path = linter.key(wrapper, path), body[wrapper], f"{path}.{wrapper}".lstrip(".")
     elif name := name or _name_by_fields(body):
         linter = Linter("0.3" if kind else _version_by_values(body) or usual or "0.3", is_live)
-        if linter.version == "1.0" and (is_event or name != "task"):  # only a get or a cancel gives a bare Task
+        if linter.version == "1.0" and (is_event or name != "task"):  # Only a get or a cancel gives a bare Task.
             problem = Problem(f"A2A 1.0 wraps this object in `{name}`.", f'Send {{"{name}": ...}}.', path, "wrapper")
             linter.faults.append((MISSING_FIELD, problem))
     else:
@@ -169,7 +169,7 @@ def _salvage(name: str, body: JsonObject, path: str, linter: Linter) -> tuple[Re
 
 
 def _follow(value: Any, steps: list[int | str]) -> list[Any]:
-    """The values along a path, as far as it leads."""
+    """Return the values along a path, as far as it leads."""
     trail = [value]
     for step in steps:
         try:

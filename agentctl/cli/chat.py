@@ -20,10 +20,10 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
 
 @with_option_groups
 def chat(
-    context_id: options.ContextId = None,
-    task_id: options.TaskId = None,
-    message_metadata: options.MessageMetadata = None,
-    save_files: options.SaveFiles = None,
+    context_id: options.ContextIdOption = None,
+    task_id: options.TaskIdOption = None,
+    message_metadata: options.MessageMetadataOption = None,
+    save_files: options.SaveFilesOption = None,
     *,
     connection: options.ConnectionOptions,
 ) -> None:

@@ -25,7 +25,7 @@ def _connection(*names: str, help: str, **options: Any) -> Any:
     return Option(*names, help=help, rich_help_panel=_CONNECTION, show_envvar=False, **options)
 
 
-Agent = Annotated[
+AgentOption = Annotated[
     str | None,
     _connection(
         "--agent-card",
@@ -36,42 +36,44 @@ Agent = Annotated[
         help="The agent's URL, or its card's URL or file. Default: this project's dev server.",
     ),
 ]
-Header = Annotated[
+HeaderOption = Annotated[
     list[str] | None,
     _connection("--header", "--svc-param", "-H", metavar="NAME:VALUE", help="Send this header. Repeatable."),
 ]
-Bearer = Annotated[
+BearerOption = Annotated[
     str | None,
     _connection("--bearer", metavar="TOKEN", envvar="A2ACLI_BEARER", help="A bearer token. Or set A2ACLI_BEARER."),
 ]
-ApiKey = Annotated[
+ApiKeyOption = Annotated[
     str | None,
     _connection("--api-key", metavar="KEY", envvar="A2ACLI_API_KEY", help="An API key. Or set A2ACLI_API_KEY."),
 ]
-Timeout = Annotated[
+TimeoutOption = Annotated[
     str | None,
     _connection(
         "--timeout", metavar="TIME", help="Give up after this long, such as 30s or 2m. Default: 5m of silence."
     ),
 ]
-A2AVersion = Annotated[
+A2AVersionOption = Annotated[
     Literal["0.3", "1.0"] | None,
     _connection("--a2a-version", help="The version to speak. Default: the card's first choice."),
 ]
-Extension = Annotated[
+ExtensionOption = Annotated[
     list[str] | None, _connection("--extension", metavar="URI", help="Ask for this extension. Repeatable.")
 ]
-MessageMetadata = Annotated[
+MessageMetadataOption = Annotated[
     str | None, Option(metavar="JSON", help="An object to send as the message's metadata, which extensions read.")
 ]
-Output = Annotated[Literal["text", "json"], Option("--output", "-o", help="json prints the agent's own objects.")]
-File = Annotated[list[str] | None, Option("--file", metavar="PATH|URL", help="Attach a file or a link. Repeatable.")]
-Data = Annotated[
+OutputOption = Annotated[Literal["text", "json"], Option("--output", "-o", help="json prints the agent's own objects.")]
+FileOption = Annotated[
+    list[str] | None, Option("--file", metavar="PATH|URL", help="Attach a file or a link. Repeatable.")
+]
+DataOption = Annotated[
     list[str] | None, Option("--data", metavar="JSON|PATH|-", help="Attach JSON: inline, a file or stdin. Repeatable.")
 ]
-ContextId = Annotated[str | None, Option(metavar="ID", help="Go on with this conversation.")]
-TaskId = Annotated[str | None, Option(metavar="ID", help="Answer this task's question.")]
-SaveFiles = Annotated[Path | None, Option("--save-files", metavar="FOLDER", help="Save the agent's files here.")]
+ContextIdOption = Annotated[str | None, Option(metavar="ID", help="Go on with this conversation.")]
+TaskIdOption = Annotated[str | None, Option(metavar="ID", help="Answer this task's question.")]
+SaveFilesOption = Annotated[Path | None, Option("--save-files", metavar="FOLDER", help="Save the agent's files here.")]
 
 
 class AgentSession(NamedTuple):
@@ -111,13 +113,13 @@ class AgentSession(NamedTuple):
 
 
 class ConnectionOptions(NamedTuple):
-    agent: Agent = None
-    header: Header = None
-    bearer: Bearer = None
-    api_key: ApiKey = None
-    timeout: Timeout = None
-    a2a_version: A2AVersion = None
-    extension: Extension = None
+    agent: AgentOption = None
+    header: HeaderOption = None
+    bearer: BearerOption = None
+    api_key: ApiKeyOption = None
+    timeout: TimeoutOption = None
+    a2a_version: A2AVersionOption = None
+    extension: ExtensionOption = None
 
     @contextmanager
     def open(self) -> Iterator[AgentSession]:

@@ -35,7 +35,7 @@ def _is_plain(annotation: Any, value: object) -> bool:
 
 
 def with_option_groups(function: Callable[..., None]) -> Callable[..., None]:
-    """Lets a parameter be a NamedTuple of options. Typer sees its fields, and the function gets the tuple."""
+    """Let a parameter be a NamedTuple of options. Typer sees its fields, and the function gets the tuple."""
     declared = inspect.signature(function).parameters
     groups = {name: each.annotation for name, each in declared.items() if hasattr(each.annotation, "_fields")}
     flat: list[inspect.Parameter] = []

@@ -35,7 +35,7 @@ def register(app: typer.Typer, arguments: list[str] | None) -> None:
 
 
 def _command(entry: "YieldType") -> Callable[..., None]:
-    """A command with the parameters of the catalog's function, and then those of `emit`."""
+    """Return a command with the parameters of the catalog's function, and then those of `emit`."""
     own = signature(entry.write).parameters
     shared = list(signature(emit).parameters.values())[1:]
 
@@ -85,7 +85,7 @@ def emit(
 
     if pretty and output == "json":
         raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
-    data_stream()  # an expression may print
+    data_stream()  # An expression may print.
     stamps = PinnedStamps(stable, task_id, context_id, message_id, artifact_id, timestamp)
     preview = Preview(a2a_version, stamps, read_request_id(request_id))
     steps: list[tuple[str | None, list[Frame]]] = []
@@ -108,7 +108,7 @@ def emit(
         write_bytes(b"".join(frame.json + b"\n" if output == "json" else frame.data for frame in frames))
         if not frames:
             note("That yield sends nothing.")
-    gc.freeze()  # or Python spends a tenth of the run on its way out, collecting what the imports made
+    gc.freeze()  # Otherwise Python collects all that the imports made as it exits.
     if preview.error:
         fix = "`serve` tells clients only that it failed. TaskFailed(text) tells them why."
         raise AuthorError("An exception fails the task. This is the frame that `dev` sends.", fix)

@@ -27,7 +27,7 @@ def enter_project_environment(project: Project) -> None:
         sys.exit(subprocess.call(command))
 
     from agentctl.cli.terminal import note, warn
-    from agentctl.scaffold.shell import install_command
+    from agentctl.scaffold.commands import install_command
 
     warn(f"The project's .venv has no agentctl, so the agent runs without the packages in {environment}.")
     note(f"To use them: {install_command(python)}", style="")

@@ -38,7 +38,7 @@ def _root(
 
 
 def build_app(arguments: list[str]) -> typer.Typer:
-    """Typer works through every command that it is given, so it gets only the one that is called."""
+    """Build an app with only the command that is called, because Typer is slow to set up each one."""
     called = arguments[:1] if arguments and arguments[0] in COMMANDS else None
     is_completing = "_AGENTCTL_COMPLETE" in os.environ
     app = typer.Typer(
@@ -70,7 +70,7 @@ def _make_quick(app: typer.Typer, arguments: list[str]) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(70_000)  # imports make many objects and little garbage: looking for it is a tenth of a start
+    gc.set_threshold(70_000)  # Imports make many objects and little garbage, so collecting it only slows the start.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -83,5 +83,5 @@ def main() -> None:
 
         show_error(error)
         sys.exit(error.exit_code)
-    except BrokenPipeError:  # as after `| head`
+    except BrokenPipeError:  # The reader has gone, as after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

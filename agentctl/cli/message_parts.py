@@ -14,7 +14,7 @@ from agentctl.protocol.model import JsonObject, Part
 
 
 def read_parts(text: str | None, files: list[str] | None = None, data: list[str] | None = None) -> list[Part]:
-    """A `-` for the text or for data reads stdin."""
+    """Return the parts that the arguments name. A `-` for the text or for data reads stdin."""
     if [text, *(data or ())].count("-") > 1:
         raise UsageError("Only one part of a message can come from stdin.")
     parts = [] if text is None else [Part("text", _stdin() if text == "-" else as_utf8(text, "The text"))]

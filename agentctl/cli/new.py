@@ -75,7 +75,7 @@ def _show_templates(console: "Console", indent: int = 0) -> None:
 
 def _show_created(created: "Created") -> None:
     from agentctl.cli.terminal import note, out, safe, warn
-    from agentctl.scaffold.next_steps import next_steps
+    from agentctl.scaffold.commands import next_steps
 
     place = f"Created {created.folder}" if created.folder.name else "Added an agent here"
     note(f"{place} from the {created.template.name} template.", "bold green")

@@ -29,7 +29,7 @@ def list_tasks(
         Option("--state", "--status", metavar="STATE", help="Only tasks in this state, such as failed."),
     ] = None,
     limit: Annotated[int, Option(min=1, metavar="NUMBER", help="How many, newest first.")] = 20,
-    output: options.Output = "text",
+    output: options.OutputOption = "text",
     *,
     connection: options.ConnectionOptions,
 ) -> None:
@@ -62,8 +62,8 @@ def get(
     task_id: Id,
     history: Annotated[int | None, Option(min=0, metavar="NUMBER", help="Also show this many messages.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait until the task ends or asks a question.")] = False,
-    save_files: options.SaveFiles = None,
-    output: options.Output = "text",
+    save_files: options.SaveFilesOption = None,
+    output: options.OutputOption = "text",
     *,
     connection: options.ConnectionOptions,
 ) -> None:
@@ -74,7 +74,7 @@ def get(
     from agentctl.transcript.reply import Reply
 
     reply = Reply(catches_up=True)
-    length = history if output == "json" else None  # the text view reads the reply from the history
+    length = history if output == "json" else None  # The text view reads the reply from the history.
     with (
         errors_as_json(output == "json"),
         connection.open() as session,
@@ -93,7 +93,7 @@ def get(
 @with_option_groups
 def cancel(
     task_id: Id,
-    output: options.Output = "text",
+    output: options.OutputOption = "text",
     *,
     connection: options.ConnectionOptions,
 ) -> None:
@@ -115,9 +115,10 @@ def cancel(
 @with_option_groups
 def subscribe(
     task_id: Id,
-    save_files: options.SaveFiles = None,
-    output: options.Output = "text",
-    stream: Annotated[bool, Option("--stream", hidden=True)] = True,  # the official CLI needs it; here it is a given
+    save_files: options.SaveFilesOption = None,
+    output: options.OutputOption = "text",
+    # The official CLI needs this flag, so we accept it.
+    stream: Annotated[bool, Option("--stream", hidden=True)] = True,
     *,
     connection: options.ConnectionOptions,
 ) -> None:

@@ -26,7 +26,7 @@ STATE_STYLES = {
 
 @cache
 def data_stream() -> TextIO:
-    """The real stdout. From the first call on, whatever else is printed there, even by a subprocess, goes to stderr."""
+    """Return the real stdout. From then on, all else that is printed there, even by a subprocess, goes to stderr."""
     sys.stdout.flush()
     real = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
@@ -35,14 +35,14 @@ def data_stream() -> TextIO:
 
 
 def write_bytes(data: bytes) -> None:
-    """Exact bytes to stdout, at once, whatever its encoding."""
+    """Write exact bytes to stdout and flush them, whatever its encoding."""
     stream = data_stream()
     stream.flush()
     stream.buffer.write(data)
     stream.buffer.flush()
 
 
-class _Forgiving:
+class _UnfailingStream:
     """A stream that drops what it cannot write."""
 
     def __init__(self, stream: TextIO, before_write: Callable[[], None]) -> None:
@@ -65,7 +65,7 @@ class _Forgiving:
 
 def survive_closed_stderr(before_write: Callable[[], None] = lambda: None) -> None:
     """Keep a server going when no one reads its log any more. `before_write` lets that log catch up with prints."""
-    sys.stderr = _Forgiving(sys.stderr, before_write)
+    sys.stderr = _UnfailingStream(sys.stderr, before_write)
 
 
 def _console(file: TextIO) -> "Console":
@@ -86,7 +86,7 @@ def err() -> "Console":
 
 
 def safe(text: str, style: str = "") -> "Text":
-    """For any text that an agent, a client or a file supplied."""
+    """Return text from an agent, a client or a file with its control characters made harmless."""
     from rich.text import Text
 
     return Text(printable(text), style)

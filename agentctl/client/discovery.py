@@ -25,7 +25,7 @@ class Endpoint(NamedTuple):
 
 
 def as_url(given: str) -> str:
-    """A bare host gets https, or http if it is this machine."""
+    """Return a full URL. A bare host gets https, or http if it is this machine."""
     if "://" not in given:
         address = address_of(f"http://{given}")
         is_local = address and (is_loopback(address.host) or is_wildcard(address.host))
@@ -96,7 +96,7 @@ def _nearest(interface: Interface) -> Version | None:
 
 
 def _usable(url: str, card_url: str, stay: bool) -> str:
-    """Cards often name the address that their server listens on. The origin that served the card stands in for it."""
+    """Return a URL that can be called. If a card names the address its server listens on, use the card's origin."""
     address, source = address_of(url), address_of(card_url)
     if not (address and source):
         return urljoin(card_url, url) if url.startswith("/") else url

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 
 from agentctl.checks import CaptureChecker, Finding, Reading, check_card
-from agentctl.client.capture_file import CaptureFile
 from agentctl.client.failures import ERROR_BYTES, UnreachableEndpointError, http_error, is_out_of_reach
 from agentctl.client.remote import RemoteAgent
+from agentctl.client.saving import CaptureFile
 from agentctl.client.transport import Chunk, CutOffError, Response
 from agentctl.printable import StreamRedactor
 from agentctl.protocol import calls

@@ -1,10 +1,11 @@
-"""Saving the files that an agent sent, whatever names it gave them."""
+"""Saving what an agent sent: its files and artifacts, or its exact responses as a capture."""
 
 import mimetypes
 import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO, Self
 
 from agentctl.errors import AgentctlError
 from agentctl.protocol.model import Artifact, Part
@@ -16,7 +17,7 @@ _MAX_NAME_BYTES = 200
 
 
 def save_files(reply: Reply, folder: Path) -> Iterator[Path]:
-    """Every inline file and every artifact with a name. Nothing is overwritten, and no link is followed."""
+    """Save every inline file and every artifact with a name. Nothing is overwritten, and no link is followed."""
     for name, content in _files_in(reply):
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -26,7 +27,7 @@ def save_files(reply: Reply, folder: Path) -> Iterator[Path]:
 
 
 def safe_name(given: str) -> str:
-    """A plain, visible file name on any system."""
+    """Return a file name that is plain and visible on any system."""
     name = "".join("_" if char in '<>:"|?*' or not char.isprintable() else char for char in given[-1000:])
     name = re.split(r"[/\\]", name)[-1].strip(". ").lstrip("-") or "file"
     stem, suffix = Path(name).stem, Path(name).suffix[:16]
@@ -38,7 +39,7 @@ def _create(wanted: Path, content: bytes) -> Path:
     for number in count(1):
         path = wanted if number == 1 else wanted.with_stem(f"{wanted.stem}-{number}")
         try:
-            with path.open("xb") as file:  # fails on a symbolic link too, even a dangling one
+            with path.open("xb") as file:  # This fails on a symbolic link too, even a dangling one.
                 file.write(content)
             break
         except FileExistsError:
@@ -60,7 +61,8 @@ def _files_of(artifact: Artifact) -> Iterator[tuple[str, bytes]]:
     for part in artifact.parts:
         if part.raw is not None:
             name = _name_of(part, artifact.name)
-            if files and part.media_type in (None, kind) and part.filename in (None, files[-1][0]):  # its next chunk
+            # This is the file's next chunk.
+            if files and part.media_type in (None, kind) and part.filename in (None, files[-1][0]):
                 files[-1][1].append(part.raw)
             else:
                 files.append((name, [part.raw]))
@@ -82,3 +84,39 @@ def _name_of(part: Part, artifact_name: str | None) -> str:
 
 def _with_suffix(name: str, suffix: str) -> str:
     return name if "." in name else name + suffix
+
+
+class CaptureFile:
+    """Holds the exact bytes of each response. With no path, nothing is kept.
+
+    An earlier file of that name stays until there is something to put in it.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise AgentctlError(f"Cannot write {path}: {problem}.")
+        self._path = path
+        self._file: BinaryIO | None = None
+        self._ending = b"\n\n"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def write(self, data: bytes) -> None:
+        if not self._path:
+            return
+        try:
+            self._file = self._file or self._path.open("wb", buffering=0)
+            self._file.write(data)
+        except OSError as error:
+            raise AgentctlError(f"Cannot write {self._path}: {error.strerror}.") from None
+        self._ending = (self._ending + data[-4:])[-4:]
+
+    def next_response(self) -> None:
+        if not self._ending.endswith((b"\n\n", b"\r\n\r\n")):
+            self.write(b"\n\n")

@@ -19,9 +19,9 @@ MAX_FOLDERS = 4_000
 
 _NOISE = re.compile(
     r"\.(?!env).*|__pycache__|node_modules|site-packages|.*(\.egg-info|\.pyc|\.log|-wal|-shm|-journal)"
-    r"|.*~|#.*#|4913|.*\.tmp|.*___jb_.*"  # what editors leave while they save
+    r"|.*~|#.*#|4913|.*\.tmp|.*___jb_.*"  # Editors leave such files while they save.
 )
-_RECENT_NS = 3 * 10**9  # some file systems tell times only to the nearest two seconds
+_RECENT_NS = 3 * 10**9  # Some file systems tell times only to the nearest two seconds.
 _MAX_HASHED = 2**20
 
 
@@ -33,7 +33,7 @@ class Signature(NamedTuple):
 
 class Change(NamedTuple):
     path: str
-    is_blank: bool  # missing or empty, as a file is for a moment while an editor saves it
+    is_blank: bool  # The file is missing or empty, as it is for a moment while an editor saves it.
     has_same_content: bool
 
 
@@ -56,7 +56,7 @@ class FileIndex:
         self, root: Path, watch: Iterable[str], ignore: Iterable[str], package_folders: Iterable[Path]
     ) -> None:
         self.root = root
-        self.folders: set[str] = set()  # whose files are all followed
+        self.folders: set[str] = set()  # All the files in these folders are followed.
         self.package_folders = {str(folder) for folder in package_folders if folder.is_dir()}
         self.is_truncated = False
         self._ignored = Patterns(root, ignore)
@@ -68,7 +68,7 @@ class FileIndex:
                 self.follow(path)
 
     def parents(self) -> set[str]:
-        """The folders in which a change may matter."""
+        """Return the folders in which a change may matter."""
         others = {os.path.dirname(path) for path in self._seen if path not in self.package_folders}  # noqa: PTH120
         return self.folders | self.package_folders | others
 
@@ -76,7 +76,7 @@ class FileIndex:
         return _NOISE.fullmatch(path.rpartition(os.sep)[2]) is not None or path in self._ignored
 
     def follow(self, path: str) -> bool:
-        """Start from the file as it is now. False if it is followed already, or ignored."""
+        """Follow a file from its present state. Returns False if it is followed already, or ignored."""
         if path in self._seen or path in self._ignored:
             return False
         self._seen[path] = self._signature(path)
@@ -104,7 +104,7 @@ class FileIndex:
                 yield path
 
     def discover(self, start: str) -> Iterator[str]:
-        """The files in and below a folder that is new, nearest first."""
+        """Return the files in and below a folder that is new, nearest first."""
         queue = deque([start])
         while queue:
             folder = queue.popleft()
@@ -123,7 +123,7 @@ class FileIndex:
                             yield entry.path
 
     def suspects(self) -> list[str]:
-        """Everything that may have changed, found without being told. It alters nothing, so it can run on a thread."""
+        """Scan for everything that may have changed. This alters nothing, so it can run on a thread."""
         found = [path for path, seen in self._seen.copy().items() if _differ(seen, self._signature(path, seen))]
         return [*found, *self.among(self.folders.copy())]
 
@@ -144,7 +144,7 @@ class FileIndex:
         parent = os.path.dirname(path)  # noqa: PTH120
         if parent in self.package_folders:
             return [parent]
-        if path in self.folders:  # it has gone, or been replaced
+        if path in self.folders:  # The folder has gone, or been replaced.
             inside = path + os.sep
             self.folders -= {folder for folder in self.folders if f"{folder}{os.sep}".startswith(inside)}
             return [*(file for file in self._seen if file.startswith(inside)), *self.discover(path)]
@@ -173,7 +173,7 @@ class FileIndex:
 
 @lru_cache(maxsize=8)
 def _listing(folder: str, modified: int) -> int:
-    """Changes when a package is installed, upgraded or removed. `modified` is there to key the cache."""
+    """Return a checksum that changes when a package is installed, upgraded or removed. `modified` keys the cache."""
     return hash(frozenset((entry.name, entry.inode()) for entry in os.scandir(folder) if entry.name != "__pycache__"))
 
 
@@ -186,6 +186,6 @@ def _differ(seen: Signature | None, now: Signature | None) -> bool:
 
 
 def _fixed_part(root: Path, pattern: str) -> Path:
-    """The longest start of a pattern that has no wildcard."""
+    """Return the longest start of a pattern that has no wildcard."""
     path = Path(os.path.normpath(root / pattern))
     return next(place for place in (path, *path.parents) if not set("*?[") & set(os.path.relpath(place, root)))

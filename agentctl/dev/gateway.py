@@ -81,7 +81,7 @@ class Gateway:
                 if await self._relay(worker, scope, body, responder):
                     return
                 cause = "The agent's process ended in the middle of this request."
-            elif scope["path"].endswith(CARD_PATH):  # clients read it first, and must get as far as the error
+            elif scope["path"].endswith(CARD_PATH):  # Clients read it first, and must get as far as the error.
                 return await responder.finish(jsonrpc.dump(self._stand_in_card(scope, headers)))
             else:
                 cause = self._explain(scope, headers)
@@ -90,8 +90,8 @@ class Gateway:
             await responder.finish(jsonrpc.dump_error(jsonrpc.id_of(document), error_body), status)
 
     async def _relay(self, worker: WorkerProcess, scope: Scope, body: bytes, responder: Responder) -> bool:
-        """False if the worker went away."""
-        if responder.has_started:  # too late to answer "not modified"
+        """Pass a request to a worker, and its response back. Returns False if the worker went away."""
+        if responder.has_started:  # It is too late to answer "not modified".
             scope = {**scope, "headers": [header for header in scope["headers"] if header[0] != b"if-none-match"]}
         worker.requests += 1
         try:

@@ -12,7 +12,7 @@ from agentctl.project import Target
 from agentctl.protocol.model import JsonObject
 from agentctl.settings import Settings
 
-VARIABLE = "AGENTCTL_DEV_LINK"  # tells a new worker the port and the secret
+VARIABLE = "AGENTCTL_DEV_LINK"  # This tells a new worker the port and the secret.
 SECRET_LENGTH = 32
 
 
@@ -90,16 +90,16 @@ class SupervisorLink:
         self._pid = os.getpid()
 
     def send(self, report: WorkerReport) -> None:
-        if os.getpid() != self._pid:  # a child that the agent forked
+        if os.getpid() != self._pid:  # This is a child that the agent forked.
             return
         with self._sending:
             try:
                 self._socket.sendall(pack(report))
-            except OSError:  # the supervisor has gone, and the reaper is on its way
+            except OSError:  # The supervisor has gone, and the reaper is on its way.
                 return
 
     def receive(self) -> Any:
-        """None once the supervisor has gone."""
+        """Return the supervisor's next message, or None once it has gone."""
         try:
             return pickle.loads(self._read(int.from_bytes(self._read(4))))
         except (OSError, EOFError):

@@ -12,7 +12,7 @@ from agentctl.dev.link import Imports, LoadFailed, LoadOutcome, Order, Plan, Rea
 from agentctl.event_loop import in_background
 from agentctl.playground.status import LoadProblem
 
-_EXIT_SECONDS = 2  # for a worker that has said goodbye but that some thread keeps alive
+_EXIT_SECONDS = 2  # A worker that has said goodbye gets this long, in case some thread keeps it alive.
 
 
 class WorkerProcess:
@@ -22,9 +22,9 @@ class WorkerProcess:
         self.secret = secret
         self.port = 0
         self.workload = Workload(0, 0)
-        self.requests = 0  # that are being relayed to it
+        self.requests = 0  # This many are being relayed to it.
         self.is_retiring = self.is_stopping = False
-        self.is_warm = asyncio.Event()  # also set if it never will be, so that no one waits for ever
+        self.is_warm = asyncio.Event()  # This is also set if it never will be warm, so that no one waits for ever.
         self.outcome: asyncio.Future[LoadOutcome] = loop.create_future()
         self.exited = in_background(process.wait)
         self._stacks: asyncio.Queue[str] = asyncio.Queue()
@@ -54,14 +54,14 @@ class WorkerProcess:
             self.outcome.set_result(report)
 
     async def stack(self) -> str:
-        """Where in the author's code it is, if it can say."""
+        """Return where the worker is in the author's code, if it can say."""
         self.send("where")
         with suppress(TimeoutError):
             return await asyncio.wait_for(self._stacks.get(), 0.5)
         return ""
 
     def stop(self, cause: str) -> None:
-        """Have it fail or park its tasks, and exit."""
+        """Tell the worker to fail or park its tasks, and exit."""
         self.is_stopping = True
         self.send(link.Stop(cause))
 
@@ -86,7 +86,7 @@ class WorkerPool:
         on_report: Callable[[WorkerProcess, WorkerReport], None],
         on_exit: Callable[[WorkerProcess], None],
     ) -> None:
-        self.workers: dict[str, WorkerProcess] = {}  # by secret, oldest first
+        self.workers: dict[str, WorkerProcess] = {}  # The keys are secrets, and the oldest comes first.
         self._command = command
         self._on_report = on_report
         self._on_exit = on_exit
@@ -133,10 +133,10 @@ class WorkerPool:
                     worker.kill()
 
     def _exited(self, worker: WorkerProcess) -> None:
-        reaper.kill_with_children(worker.process.pid)  # whatever it started and left behind
+        reaper.kill_with_children(worker.process.pid)  # This ends whatever it started and left behind.
         self._tell_reaper(f"-{worker.process.pid}")
         if (listener := self._listeners.pop(worker, None)) and not listener.done():
-            listener.add_done_callback(lambda _: self._forget(worker))  # its last reports may be unread
+            listener.add_done_callback(lambda _: self._forget(worker))  # Its last reports may be unread.
         else:
             self._forget(worker)
 
@@ -182,7 +182,7 @@ class SpareWorker:
         return worker
 
     def preload(self, imports: Imports) -> None:
-        """For this spare, and those after it."""
+        """Have this spare worker, and those after it, import these modules in advance."""
         self._imports = imports
         if self.worker:
             self.worker.send(imports)

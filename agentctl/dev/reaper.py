@@ -16,7 +16,7 @@ def kill_with_children(pid: int) -> None:
         if sys.platform == "win32":
             os.kill(pid, signal.SIGTERM)
         else:
-            os.killpg(pid, signal.SIGKILL)  # a worker leads a group of its own
+            os.killpg(pid, signal.SIGKILL)  # A worker leads a group of its own.
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ _SCOPE_KEYS = ("type", "http_version", "method", "scheme", "path", "root_path", 
 class RelayedResponse(NamedTuple):
     status: int
     headers: list[tuple[bytes, bytes]]
-    body: AsyncIterator[tuple[bytes, bool]]  # each piece, and whether it is the last
+    body: AsyncIterator[tuple[bytes, bool]]  # Each item is a piece, and whether it is the last.
 
 
 def _item(data: bytes, is_last: bool = False) -> bytes:
@@ -36,7 +36,7 @@ async def _read_item(reader: asyncio.StreamReader) -> bytes:
 
 @asynccontextmanager
 async def forward(port: int, secret: str, scope: Scope, body: bytes) -> AsyncIterator[RelayedResponse]:
-    """Raises OSError or EOFError if the worker goes away."""
+    """Send a request to a worker. Raises OSError or EOFError if the worker goes away."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     with closing(writer):
         described = msgpack.encode({key: scope[key] for key in (*_SCOPE_KEYS, "client", "server")})
@@ -46,7 +46,7 @@ async def forward(port: int, secret: str, scope: Scope, body: bytes) -> AsyncIte
 
 
 async def _pieces(reader: asyncio.StreamReader) -> AsyncIterator[tuple[bytes, bool]]:
-    """All the whole items that have come, at once. Never part of one, so a keep-alive cannot land inside a frame."""
+    """Give all the whole items that have come, never part of one, so a keep-alive cannot land inside a frame."""
     buffer, is_last = bytearray(), False
     while not is_last:
         if not (data := await reader.read(2**18)):
@@ -68,7 +68,7 @@ async def _pieces(reader: asyncio.StreamReader) -> AsyncIterator[tuple[bytes, bo
 async def answer(
     app: ASGIApp, secret: str, tap: Callable[[bytes], None], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """The worker's side. `tap` sees what JSON-RPC requests are answered with."""
+    """Answer a relayed request, in the worker. `tap` sees the responses to JSON-RPC requests."""
     with closing(writer), suppress(OSError, EOFError):
         if not hmac.compare_digest(await reader.readexactly(SECRET_LENGTH), secret.encode()):
             return

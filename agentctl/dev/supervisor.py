@@ -20,15 +20,15 @@ from agentctl.playground.status import DevStatus, LoadProblem
 from agentctl.state_folder import STATE_FOLDER
 
 MAX_OLD_WORKERS = 64  # With this many, new tasks are refused, because each may hold one more process.
-_SAVE_SECONDS = 0.1  # how long an editor may leave a file half saved
-_INSTALL_SECONDS = 0.4  # of quiet in site-packages, before an install counts as finished
-_SPARE_DELAY = 0.02  # so that starting the next spare does not slow the first answer
+_SAVE_SECONDS = 0.1  # An editor may leave a file half saved for this long.
+_INSTALL_SECONDS = 0.4  # An install counts as finished once site-packages has been quiet for this long.
+_SPARE_DELAY = 0.02  # Starting the next spare at once would slow the first answer.
 _SLOW_SECONDS = 3
 
 
 class Reporter(Protocol):
     def settled(self, status: DevStatus) -> None:
-        """A load has succeeded or failed, or a worker has crashed."""
+        """Report that a load has succeeded or failed, or that a worker has crashed."""
 
     def notice(self, text: str, details: str = "") -> None: ...
 
@@ -41,7 +41,8 @@ class Supervisor:
     ) -> None:
         self.plan = configure()
         self.status = DevStatus(str(self.plan.target), self.plan.settings.max_body)
-        self.current: WorkerProcess | None = None  # the last that loaded; it still serves reads while a save is broken
+        # This is the last worker that loaded. It still serves reads while a save is broken.
+        self.current: WorkerProcess | None = None
         self.ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._configure = configure
         self._reporter = reporter
@@ -49,7 +50,7 @@ class Supervisor:
         self._pool = WorkerPool(command, scratch, self._on_report, self._on_exit)
         self._rule = ReloadRule(self._root, self.plan.settings.watch)
         self._spare = SpareWorker(self._pool)
-        self._loader: WorkerProcess | None = None  # the newest to be given the project's code
+        self._loader: WorkerProcess | None = None  # This is the newest worker to be given the project's code.
         self._loading: asyncio.Task[None] | None = None
         self._pending: dict[str, Change] = {}
         self._is_closing = False
@@ -98,7 +99,7 @@ class Supervisor:
         if relevant := {c.path: c for c in changes if c.path in packages or self._rule.matters(c)}:
             self._pending |= relevant
             if any(path in packages or Path(path).name in CONFIGURATION for path in relevant):
-                self._spare.discard()  # it started under the old packages or settings
+                self._spare.discard()  # It started under the old packages or settings.
             self._reload()
 
     def _reload(self) -> None:
@@ -133,7 +134,7 @@ class Supervisor:
             if isinstance(outcome, LoadFailed):
                 await asyncio.sleep(_SAVE_SECONDS)
             self._look_for_saves()
-            await asyncio.sleep(0)  # where this load is cancelled, if the files changed under it
+            await asyncio.sleep(0)  # This load is cancelled here if the files changed under it.
         except AgentctlError as error:
             outcome = LoadFailed(LoadProblem(error.cause, error.fix))
         except Exception as error:  # Requests wait for this load, so it must end in an outcome.
@@ -184,7 +185,7 @@ class Supervisor:
         self._reporter.settled(self.status)
 
     async def _report_slow_load(self) -> None:
-        """A slow import and one that hangs look alike, so requests wait only so long. The load itself goes on."""
+        """Stop requests from waiting on a load that may hang. The load itself goes on."""
         limit = self.plan.settings.load_timeout
         await asyncio.sleep(min(_SLOW_SECONDS, limit))
         if limit > _SLOW_SECONDS:
@@ -224,7 +225,8 @@ class Supervisor:
         if worker is not self.current or self._is_closing:
             return
         self.current = None
-        if self.status.phase == "ready" and worker.workload.running:  # one task's fault, so others may well work
+        # One task may be at fault, so others may well work.
+        if self.status.phase == "ready" and worker.workload.running:
             self._reporter.notice(f"{worker.crash().cause} Its tasks have failed, and it is being started again.")
             self._reload()
         elif self.status.phase == "ready":

@@ -44,7 +44,7 @@ class FileAuditor:
             return
         try:
             path = os.path.abspath(os.fsdecode(given))  # noqa: PTH100
-        except OSError:  # the working folder is gone, and the agent's own call will say so
+        except OSError:  # The working folder is gone, and the agent's own call will say so.
             return
         if "__pycache__" in path or path.startswith(_SYSTEM_FOLDERS):
             return
@@ -74,14 +74,14 @@ class Preloader:
         before = {name: os.environ.get(name) for name in self._assumed}
         _set_variables(imports.variables)
         for name in imports.modules:
-            with suppress(Exception, SystemExit):  # the real import will report it
+            with suppress(Exception, SystemExit):  # The real import will report it.
                 import_module(name)
         _set_variables(before.items())
         self._preloaded = set(sys.modules) - self._own_modules
         self._loaded_project_code = any(file and not is_library_file(file) for file in map(_file_of, self._preloaded))
 
     def note_variable(self, name: str, value: str | None) -> None:
-        """Called as a variable is set during the load."""
+        """Record a variable that is set during the load."""
         frame = sys._getframe()
         while frame.f_back and frame.f_code.co_name != "<module>":
             frame = frame.f_back
@@ -89,7 +89,7 @@ class Preloader:
             self._set_by_project[name] = value
 
     def is_stale(self) -> bool:
-        """After the load: whether a fresh process would have imported something differently."""
+        """Return whether a fresh process would have imported something differently. Call it after the load."""
         if not self._preloaded:
             return False
         if self._loaded_project_code or self._set_by_project != self._assumed:
@@ -103,7 +103,7 @@ class Preloader:
         return False
 
     def imports(self) -> Imports:
-        """For the next spare."""
+        """Return what the next spare worker should import in advance."""
         for name in list(sys.modules):
             if name not in self._own_modules and name not in self._libraries:
                 file = _file_of(name)
@@ -113,7 +113,7 @@ class Preloader:
 
 
 def _file_of(name: str) -> str | None:
-    """None for agentctl's own modules, and for those that were not imported from a file under this name."""
+    """Return a module's file, or None for agentctl's own and for those that came from no file under this name."""
     try:
         # Not getattr: a lazy module would load itself.
         spec = object.__getattribute__(sys.modules[name], "__spec__")

@@ -13,14 +13,15 @@ from agentctl.dev.link import FileUsed
 from agentctl.event_loop import in_background
 
 CONFIGURATION = (".env", "pyproject.toml")
-_AFTERMATH_SECONDS = 1.0  # a change is noticed a little after it is made
+_AFTERMATH_SECONDS = 1.0  # A change is noticed a little after it is made.
 
 
 class ReloadRule:
     """The hard part is telling the author's edits from the agent's own output."""
 
     def __init__(self, root: Path, watch: Iterable[str]) -> None:
-        self.read: dict[str, None] = {str(root / name): None for name in CONFIGURATION}  # in the order first read
+        # The files are in the order of their first read.
+        self.read: dict[str, None] = {str(root / name): None for name in CONFIGURATION}
         self._root = root
         self._watched = Patterns(root, watch)
         self._written: dict[str, float] = {}
@@ -34,7 +35,7 @@ class ReloadRule:
             self.read[used.path] = None
 
     def set_busy(self, is_busy: bool) -> None:
-        """Whether any of the agent's code is running, as an import or as a task."""
+        """Record whether any of the agent's code is running, as an import or as a task."""
         now = time.monotonic()
         if is_busy and not self._is_busy:
             self._busy_from = now
@@ -52,7 +53,7 @@ class ReloadRule:
         if not (path.is_relative_to(self._root) or path.suffix == ".py" or change.path in self._watched):
             # Outside the project, a file that goes away was a temporary one. One that is being saved comes back.
             return is_read and path.exists()
-        if change.has_same_content and self._is_busy:  # such as code that an import generates each time
+        if change.has_same_content and self._is_busy:  # An import may write the same generated code each time.
             return False
         if is_read or path.suffix == ".py" or change.path in self._watched:
             return True
@@ -64,7 +65,7 @@ class ReloadRule:
 
 
 _POLL_SECONDS = 0.2
-_STEP_MS = 50  # a request never waits for this: it has the files that the agent uses checked there and then
+_STEP_MS = 50  # No request waits for this, because each one has the agent's files checked first.
 
 
 class FileWatcher:

@@ -38,7 +38,7 @@ class WorkerObserver(Observer):
         self.worker: Worker | None = None
 
     def sent(self, data: bytes) -> None:
-        """These bytes are going to a client."""
+        """Record bytes that are going to a client."""
 
     def entered(self, task_id: str, context_id: str, entries: Sequence[Entry]) -> None:
         if self.worker and entries and isinstance(entries[0], Received):
@@ -124,7 +124,7 @@ class Worker:
             await asyncio.wait([stopped, idle], return_when=asyncio.FIRST_COMPLETED)
             order = stopped.result() if stopped.done() else Stop("The agent was reloaded")
         await app.drain(0, order.cause)
-        await asyncio.sleep(0.01)  # for the closing frames
+        await asyncio.sleep(0.01)  # This lets the closing frames go out.
 
     def report_activity(self) -> None:
         self._link.send("active")
@@ -132,7 +132,7 @@ class Worker:
     def report_workload(self, workload: Workload) -> None:
         self._link.send(workload)
         if not workload.running:
-            self._report_imports()  # an agent may import a library only when it is first called
+            self._report_imports()  # An agent may import a library only when it is first called.
 
     def _report_imports(self) -> None:
         if self._module_count != len(sys.modules):

@@ -17,13 +17,13 @@ from agentctl.protocol.model import Version
 from agentctl.protocol.stamps import StableStamps
 from agentctl.protocol.wire.frames import Frame
 
-Write = Callable[..., list[str]]
+WriteSource = Callable[..., list[str]]
 
 
 class YieldType(NamedTuple):
     kind: str
     summary: str
-    write: Write
+    write: WriteSource
 
     @property
     def source(self) -> str:
@@ -35,7 +35,7 @@ class YieldType(NamedTuple):
         return imports(self.write())
 
     def frames(self, version: Version = "0.3") -> list[Frame]:
-        """The sample's frames, with the same ids and times on every call."""
+        """Return the sample's frames, with the same ids and times on every call."""
         preview = Preview(version, StableStamps())
         return [frame for source in self.write() for frame in preview.frames(source)]
 
@@ -47,8 +47,8 @@ def statement(source: str) -> str:
     return f"reply = yield {source}" if source.startswith(("InputRequired(", "AuthRequired(")) else f"yield {source}"
 
 
-def _kind(kind: str, summary: str) -> Callable[[Write], Write]:
-    def add(write: Write) -> Write:
+def _kind(kind: str, summary: str) -> Callable[[WriteSource], WriteSource]:
+    def add(write: WriteSource) -> WriteSource:
         CATALOG[kind] = YieldType(kind, summary, write)
         return write
 
@@ -57,7 +57,7 @@ def _kind(kind: str, summary: str) -> Callable[[Write], Write]:
 
 Words = Annotated[Sequence[str], "The text."]
 Fields = Annotated[Sequence[str], "JSON, or KEY=VALUE pairs."]
-Name = Annotated[str | None, "The artifact's name."]
+ArtifactName = Annotated[str | None, "The artifact's name."]
 Lead = Annotated[str | None, "Text to put before the placeholder."]
 
 
@@ -114,7 +114,7 @@ def _agent_message(
 
 
 @_kind("agent-artifact", "An AgentArtifact is a whole result, such as a document.")
-def _agent_artifact(text: Words = ("Sales rose by 4%.",), *, name: Name = "summary") -> list[str]:
+def _agent_artifact(text: Words = ("Sales rose by 4%.",), *, name: ArtifactName = "summary") -> list[str]:
     return [call("AgentArtifact", name=name, parts=[" ".join(text)])]
 
 
@@ -138,7 +138,9 @@ def _part(
 
 
 @_kind("artifact", "The SDK's Artifact is sent whole, with every field kept.")
-def _artifact(text: Words = ("Sales rose by 4%.",), *, name: Name = None, artifact_id: str = "a-1") -> list[str]:
+def _artifact(
+    text: Words = ("Sales rose by 4%.",), *, name: ArtifactName = None, artifact_id: str = "a-1"
+) -> list[str]:
     return [call("Artifact", artifact_id=artifact_id, name=name, parts=[call("Part", root=_text_part(text))])]
 
 
@@ -146,7 +148,7 @@ def _artifact(text: Words = ("Sales rose by 4%.",), *, name: Name = None, artifa
 def _chunk(
     pieces: Annotated[Sequence[str], "The text of each chunk."] = ("Once upon ", "a time."),
     *,
-    name: Name = None,
+    name: ArtifactName = None,
     artifact_id: str = "story",
 ) -> list[str]:
     return [

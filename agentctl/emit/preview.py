@@ -6,13 +6,12 @@ from contextvars import copy_context
 from itertools import chain, count
 from typing import TYPE_CHECKING
 
-from agentctl.authoring.ids import artifact_id_source
 from agentctl.authoring.wrappers import TaskFailed
 from agentctl.authoring.yields import Translator
 from agentctl.emit.source import evaluate
 from agentctl.errors import UsageError
 from agentctl.protocol.model import AnswerMode, Event, Message, Part, RequestId, Version, closes_stream
-from agentctl.protocol.stamps import StableStamps, Stamps, as_uuid, parse_time, random_id
+from agentctl.protocol.stamps import StableStamps, Stamps, artifact_id_source, as_uuid, parse_time, random_id
 from agentctl.protocol.wire.frames import Frame, Framer
 from agentctl.protocol.wire.versions import CODECS
 
@@ -62,7 +61,7 @@ def read_request_id(text: str) -> RequestId:
 
 
 def _numbered(first: str) -> Iterator[str]:
-    """Two messages or artifacts must not share an id, so those after the first are ID-2, ID-3 and so on."""
+    """Give ID, then ID-2, ID-3 and so on, because two messages or artifacts must not share an id."""
     return chain([first], (f"{first}-{number}" for number in count(2)))
 
 
@@ -109,7 +108,7 @@ class Preview:
         return [self._framer.frame(opening_task(*self._ids, log)), *self._frames([self._translator.status("working")])]
 
     def frames(self, source: str) -> list[Frame]:
-        """The frames of `yield SOURCE`. Raises AuthorError for a value that cannot be sent."""
+        """Return the frames of `yield SOURCE`. Raises AuthorError for a value that cannot be sent."""
         value = self._variables.run(evaluate, source)
         if not isinstance(value, Exception):
             return list(self._frames(self._translator.events(value)))

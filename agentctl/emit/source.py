@@ -32,13 +32,16 @@ def literal(value: object) -> str:
 
 
 def call(function: str, /, *values: object, **named: object) -> SourceCode:
-    """Keywords that are None are left out."""
+    """Return the source of a call. Keywords that are None are left out."""
     arguments = [*map(literal, values), *(f"{key}={literal(item)}" for key, item in named.items() if item is not None)]
     return SourceCode(f"{function}({', '.join(arguments)})")
 
 
 def _homes(source: str) -> dict[str, str]:
-    """The module of each name that `source` takes from outside. The SDK is slow to import, so it is asked last."""
+    """Return the module of each name that `source` takes from outside.
+
+    The SDK is slow to import, so it is asked last.
+    """
     homes = {}
     for name in {node.id for node in ast.walk(ast.parse(source, mode="eval")) if isinstance(node, ast.Name)}:
         if name in agentctl.__all__:
@@ -51,7 +54,7 @@ def _homes(source: str) -> dict[str, str]:
 
 
 def imports(sources: list[str]) -> list[str]:
-    """The lines that `sources` need above them."""
+    """Return the lines that `sources` need above them."""
     homes = {name: home for source in sources for name, home in _homes(source).items()}
     lines = [f"import {name}" for name in sorted(homes) if not homes[name]]
     for home in sorted(set(homes.values()) - {""}, key=lambda home: (home.startswith("agentctl"), home)):
@@ -60,7 +63,7 @@ def imports(sources: list[str]) -> list[str]:
 
 
 def evaluate(source: str) -> object:
-    scope: dict[str, Any] = {"__file__": str(Path(__file__))}  # the sample file is beside this one
+    scope: dict[str, Any] = {"__file__": str(Path(__file__))}  # The sample file is beside this one.
     for name, home in _homes(source).items():
         scope[name] = getattr(import_module(home), name) if home else import_module(name)
     return eval(source, scope)

@@ -1,6 +1,7 @@
 """The ASGI app of one agent: its routes, and its life from start to stop."""
 
 import asyncio
+import sys
 import threading
 import time
 import zlib
@@ -21,7 +22,7 @@ from agentctl.event_loop import new_loop
 from agentctl.http.authenticator import Authenticator
 from agentctl.http.guards import Guard, HttpRefusal, headers_of, with_cors
 from agentctl.http.jsonrpc import JsonRpcEndpoint, Mode
-from agentctl.http.logs import production_observer
+from agentctl.http.logs import LoggingObserver
 from agentctl.http.responder import refuse
 from agentctl.protocol.card import CARD_PATH, OLD_CARD_PATH, agent_card
 from agentctl.protocol.errors import Code
@@ -76,7 +77,7 @@ class AgentApp:
         self.settings = settings
         self.auth = auth
         self._store = store
-        self._observer = observer or production_observer()
+        self._observer = observer or _production_observer()
         self._mode = mode
         self._guard = Guard(settings)
         self._prefix = urlsplit(settings.public_url or "").path.rstrip("/")
@@ -249,3 +250,12 @@ def _has_loop_for_one_request(scope: Scope) -> bool:
     is_test_client = "http.response.debug" in (scope.get("extensions") or ())
     # Within a `with`, the client keeps a second call open on its loop: the host's lifespan.
     return is_test_client and sum("BlockingPortal" in task.get_name() for task in asyncio.all_tasks()) < 2
+
+
+def _production_observer() -> Observer:
+    # An app that has set up OpenTelemetry has imported it, and one that has not should not pay for it.
+    if "opentelemetry.sdk.trace" in sys.modules:
+        from agentctl.http.spans import SpanObserver
+
+        return SpanObserver()
+    return LoggingObserver()

@@ -41,13 +41,13 @@ def headers_of(scope: Scope) -> Headers:
 
 @lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
-    """Also of a host as a header or a dual-stack socket writes it."""
+    """Return whether a host is this machine, also as a header or a dual-stack socket writes it."""
     return addresses.is_loopback(host.strip("[]").removeprefix("::ffff:"))
 
 
 @lru_cache(maxsize=256)
 def _host_name(header: bytes) -> str:
-    """Empty for a header that is no host."""
+    """Return the name in a Host header, or "" if it has none."""
     match = _HOST.fullmatch(header.lower())
     return match[1].decode() if match else ""
 
@@ -57,7 +57,7 @@ def _on_loopback(end: tuple[str, int] | None) -> bool:
 
 
 def is_direct_local(scope: Scope, headers: Headers) -> bool:
-    """Whether the caller is on this machine, with no tunnel or proxy between."""
+    """Return whether the caller is on this machine, with no tunnel or proxy between."""
     addressed_locally = is_loopback(_host_name(headers.get(b"host", b"")))
     # An nginx that is left to its defaults adds no header, but speaks HTTP/1.0.
     is_proxied = not _PROXY_HEADERS.isdisjoint(headers) or scope.get("http_version") == "1.0"
@@ -107,7 +107,7 @@ class Guard:
                 raise HttpRefusal(403, f"Pages from {page[:80]!r} may not call this agent. To allow them, set --cors.")
 
     def url(self, scope: Scope, headers: Headers) -> str:
-        """The agent's address for its card: the public one, or else the one that this client used."""
+        """Return the agent's address for its card: the public one, or else the one that this client used."""
         if self._public_url:
             return self._public_url
         host = headers.get(b"host", b"")
@@ -118,5 +118,5 @@ class Guard:
 
 
 def _is_address(name: str) -> bool:
-    """An address, unlike a name, cannot be pointed somewhere else."""
+    """Return whether a host is an IP address, which DNS cannot point somewhere else."""
     return bool(re.fullmatch(r"\d+\.\d+\.\d+\.\d+|\[.+\]", name))

@@ -25,13 +25,13 @@ request_headers: ContextVar[Mapping[bytes, bytes]] = ContextVar("request_headers
 
 _current_task: ContextVar[str | None] = ContextVar("current_task", default=None)
 _SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|SECRET|TOKEN|PASSWORD|PGPASSWORD)($|_)", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # shorter values of such variables are flags and counts, and would blot out ordinary words
+_SHORTEST_SECRET = 8  # Shorter values are flags and counts, and would blot out ordinary words.
 _FACTS = ("task_id", "context_id", "state", "reference")
 
 
 class LoggingObserver(Observer):
     def running(self, task_id: str, context_id: str) -> AbstractContextManager[object]:
-        _current_task.set(task_id)  # each task has a context of its own, so nothing needs resetting
+        _current_task.set(task_id)  # Each task has a context of its own, so nothing needs resetting.
         return super().running(task_id, context_id)
 
     def closed(self, task_id: str, context_id: str, state: State) -> None:
@@ -45,16 +45,7 @@ class LoggingObserver(Observer):
             logger.log(level, "Refused a request with error %s. %s", int(error.code), error)
 
 
-def production_observer() -> Observer:
-    # An app that has set up OpenTelemetry has imported it, and one that has not should not pay for it.
-    if "opentelemetry.sdk.trace" in sys.modules:
-        from agentctl.http.spans import SpanObserver
-
-        return SpanObserver()
-    return LoggingObserver()
-
-
-class _Redactor:
+class _SecretFilter:
     """Blots out the secrets that this process knows of, wherever an exception's text may have picked them up."""
 
     def __init__(self, settings: Settings) -> None:
@@ -66,13 +57,13 @@ class _Redactor:
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
-            if secret in text:  # as a whole word, or a short password would eat into other words
+            if secret in text:  # Only whole words are hidden, or a short password would eat into other words.
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "[secret]", text)
         return text
 
 
 class _Handler(logging.Handler):
-    def __init__(self, as_json: bool, redact: _Redactor) -> None:
+    def __init__(self, as_json: bool, redact: _SecretFilter) -> None:
         super().__init__()
         self._as_json = as_json
         self._redact = redact
@@ -95,7 +86,7 @@ class _Handler(logging.Handler):
         else:
             subject = f" [{facts['task_id']}]" if "task_id" in facts else ""
             text = printable(f"{time.astimezone():%H:%M:%S} {level:<7}{subject} {message}")
-        with suppress(OSError, ValueError):  # a log that no one reads any more must not fail tasks
+        with suppress(OSError, ValueError):  # A log that no one reads any more must not fail tasks.
             sys.stderr.write(text + "\n")
 
 
@@ -105,7 +96,7 @@ def configure_logs(settings: Settings) -> None:
     if logging.root.handlers:
         return
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
-    handler = _Handler(as_json, _Redactor(settings))
+    handler = _Handler(as_json, _SecretFilter(settings))
     logging.basicConfig(level=settings.log_level.upper(), format="%(message)s", handlers=[handler])
-    for chatty in ("uvicorn", "httpx", "httpx2", "httpcore"):  # httpx would log URLs, with any secrets in them
+    for chatty in ("uvicorn", "httpx", "httpx2", "httpcore"):  # httpx would log URLs, with any secrets in them.
         logging.getLogger(chatty).setLevel(max(logging.WARNING, logger.level))

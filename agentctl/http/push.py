@@ -1,8 +1,14 @@
-"""Push notifications: which process delivers to each webhook, and the delivery itself."""
+"""Push notifications: which webhooks may be called, which process delivers to each, and the delivery itself.
+
+Clients name the webhooks, so those must not become a way into the server's own network.
+"""
 
 import asyncio
+import ipaddress
+import re
+import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
@@ -10,11 +16,12 @@ import httpx
 from msgspec.structs import replace
 
 from agentctl.errors import StoreError
-from agentctl.http.webhook_rules import RefusedWebhookError, parse_webhook, resolve
 from agentctl.protocol import calls
+from agentctl.protocol.calls import Webhook
 from agentctl.protocol.errors import Code, ProtocolError
 from agentctl.protocol.log import Entry
 from agentctl.protocol.model import TERMINAL, Event, StatusUpdate, Token, Version, closes_stream
+from agentctl.protocol.wire.codec import MAX_ID_LENGTH
 from agentctl.protocol.wire.jsonrpc import dump
 from agentctl.protocol.wire.versions import CODECS
 from agentctl.runtime.manager import TaskManager
@@ -205,3 +212,52 @@ def _with_tokens_joined(entries: list[Entry]) -> Iterator[tuple[int, Entry]]:
             yield len(tokens), replace(tokens[0], text="".join([token.text for token in tokens]))
         else:
             yield from ((1, entry) for entry in group)
+
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+class RefusedWebhookError(ValueError):
+    pass
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text.partition("%")[0])
+    if isinstance(address, ipaddress.IPv6Address):
+        # These forms carry an IPv4 address inside, and reach it.
+        inner = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else None
+        if inner := inner or address.ipv4_mapped or address.sixtofour:
+            return is_public(str(inner))
+        if address.is_site_local:
+            return False
+    return address.is_global and not (address.is_multicast or address.is_reserved)
+
+
+def check_addresses(host: str, addresses: Iterable[str]) -> None:
+    if not all(map(is_public, addresses)):
+        raise RefusedWebhookError(f"{host} is a private, loopback or link-local address (allow-private-webhooks)")
+
+
+def parse_webhook(webhook: Webhook) -> httpx.URL:
+    for value in (webhook.token, webhook.scheme, webhook.credentials):
+        if value and not re.fullmatch(r"[!-~]([ -~]{0,8190}[!-~])?", value):
+            raise RefusedWebhookError("its token and authentication must be printable ASCII, to fit in a header")
+    if webhook.id and not (webhook.id.isprintable() and len(webhook.id) <= MAX_ID_LENGTH):
+        raise RefusedWebhookError(f"its id must be at most {MAX_ID_LENGTH} printable characters")
+    try:
+        url = httpx.URL(webhook.url)
+    except (httpx.InvalidURL, UnicodeError):
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.raw_host or not 0 < (url.port or 1) < 2**16:
+        raise RefusedWebhookError("its url must be an http or https address")
+    return url
+
+
+async def resolve(url: httpx.URL, allows_private: bool) -> list[str]:
+    """Return the addresses to connect to. Using these, and not the name again, leaves DNS no second answer to give."""
+    host = url.raw_host.decode()
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    addresses = list(dict.fromkeys(str(address[0]) for *_, address in found))
+    if not allows_private:
+        check_addresses(host, addresses)
+    return addresses

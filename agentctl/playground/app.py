@@ -37,7 +37,7 @@ class Playground:
 
     @cached_property
     def _router(self) -> Router:
-        from agentctl.playground.routes import Routes  # dev starts sooner without it
+        from agentctl.playground.routes import Routes  # `dev` starts sooner without it.
 
         return Router(Routes(self._store, self._status).all(), redirect_slashes=False)
 

@@ -8,15 +8,15 @@ import msgspec
 
 from agentctl.playground.prose import Prose, is_web_link
 from agentctl.protocol.model import Artifact, JsonObject, Part
-from agentctl.protocol.sensespace import PAYLOAD_FIELDS, Card, card_in
+from agentctl.protocol.sensespace import PAYLOAD_FIELDS, SenseSpaceCard, card_in
 
-MAX_MARKDOWN = 500_000  # characters that are drawn; the whole is a download
+MAX_MARKDOWN = 500_000  # This many characters are drawn, and the whole is a download.
 MAX_VERBATIM = 100_000
 IMAGE_TYPES = frozenset(f"image/{name}" for name in ("avif", "bmp", "gif", "jpeg", "png", "svg+xml", "webp"))
 
 
 def indented(value: object) -> str:
-    """Written here because a browser would round large integers."""
+    """Return indented JSON. The browser cannot do this, because it would round large integers."""
     return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
@@ -51,7 +51,7 @@ class Blocks:
         return [{"type": kind, "text": text[:MAX_VERBATIM]}, *self.overflow(key, text, MAX_VERBATIM, filename)]
 
     def part(self, key: str, part: Part, prose: Prose | None = None) -> list[JsonObject]:
-        """Text is Markdown if there is `prose` to render it."""
+        """Return the blocks of a part. Text is Markdown if there is `prose` to render it."""
         if part.kind == "file":
             return [self._file(key, part)]
         if part.kind == "data":
@@ -82,7 +82,7 @@ class Blocks:
         about = {"name": artifact.name, "description": artifact.description, "isGrowing": is_growing}
         return {"type": "artifact", "blocks": parts} | about
 
-    def _card(self, key: str, card: Card) -> JsonObject:
+    def _card(self, key: str, card: SenseSpaceCard) -> JsonObject:
         payload = card.payload
         block: JsonObject = {"type": card.type, "name": _label(payload[PAYLOAD_FIELDS[card.type][0]])}
         if card.type == "miniapp":
@@ -99,5 +99,5 @@ def _label(value: object) -> str:
 
 
 def _address(url: object) -> JsonObject:
-    """Any address is shown. Only one on the web is ever followed."""
+    """Return the fields that show an address. Only one on the web becomes a link."""
     return {"address": _label(url), "remote": url if is_web_link(url) else None}

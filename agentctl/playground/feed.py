@@ -14,9 +14,9 @@ from agentctl.protocol.model import TERMINAL, JsonObject
 from agentctl.store.store import Store
 from agentctl.transcript.summary import summarize_parts
 
-_RECHECK_SECONDS = 2  # an unfinished task can be ended by a process that tells dev nothing
+_RECHECK_SECONDS = 2  # An unfinished task can be ended by a process that tells dev nothing.
 _MIN_PAUSE = 0.025
-_PAUSE_PER_WORK = 2  # drawing takes at most a third of the process that also relays the agent's frames
+_PAUSE_PER_WORK = 2  # Drawing takes at most a third of the process that also relays the agent's frames.
 
 
 class ConversationKey(NamedTuple):
@@ -39,7 +39,7 @@ class Feed:
         self._sent_turns: dict[tuple[str, int], JsonObject] = {}
 
     async def updates(self) -> AsyncIterator[JsonObject]:
-        """Each holds only what has changed, so the first holds everything."""
+        """Give updates for the page. Each holds only what has changed, so the first holds everything."""
         needs_list = True
         while True:
             began, seen = time.perf_counter(), self._status_key()
@@ -92,7 +92,7 @@ class Feed:
             await self._status.next_change()
 
     async def _wait(self, seen: tuple[object, ...], lengths: dict[str, int]) -> bool:
-        """Until there may be news. Says whether it was only time that passed."""
+        """Wait until there may be news. Returns whether it was only time that passed."""
         new_entries = (self._store.watcher.wait_for_entries(*known, 2 * _RECHECK_SECONDS) for known in lengths.items())
         waits = list(map(asyncio.ensure_future, [self._status_change(seen), *new_entries]))
         is_settled = all(listed["state"] in TERMINAL for listed in self._sent["conversations"])

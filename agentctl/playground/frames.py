@@ -26,7 +26,7 @@ def _line(turn: TurnView, number: int, version: Version | None) -> JsonObject:
     received, event = turn.received, _event(turn, number)
     if number == 0:
         summary = f"{method_of(received, version)}  {summarize_parts(received.message.parts)}"
-        return {"kind": "request", "gist": summary[:_SUMMARY_LENGTH], "time": received.timestamp // 1000}
+        return {"kind": "request", "summary": summary[:_SUMMARY_LENGTH], "time": received.timestamp // 1000}
     kind, text, card_type = summarize(event, quoted=True) if event else Summary("task", received.message.task_id or "")
     status, origin = getattr(event, "status", None), getattr(event, "origin", None)
     label = status.state if status and kind == "status" else card_type
@@ -34,7 +34,7 @@ def _line(turn: TurnView, number: int, version: Version | None) -> JsonObject:
     severities = {finding.severity for at, finding in turn.findings if at == number}
     return {
         "kind": kind,
-        "gist": f"{label} {text}".strip()[:_SUMMARY_LENGTH].replace("\n", "\\n"),
+        "summary": f"{label} {text}".strip()[:_SUMMARY_LENGTH].replace("\n", "\\n"),
         "elapsed": moment and max(0, moment - received.timestamp) / 1000,
         "place": origin and f"{origin.file}:{origin.line}",
         "severity": min(severities, default=None),  # "error" sorts before "warning".
@@ -46,7 +46,7 @@ def exact_bytes(turn: TurnView, number: int, version: Version | None) -> bytes:
 
 
 def bytes_view(data: bytes) -> JsonObject:
-    """Of a large frame, only its start."""
+    """Return what the page shows of a frame's bytes, which is only the start of a large one."""
     if len(data) > MAX_VERBATIM:
         return {"size": len(data), "exact": data[:MAX_VERBATIM].decode(errors="ignore"), "isCut": True}
     document = data.decode().removeprefix("\ufeff").removeprefix("data: ")
@@ -71,7 +71,7 @@ def detail(turn: TurnView, number: int, version: Version | None) -> JsonObject:
 
 
 def _caveat(turn: TurnView, number: int, version: Version | None) -> str | None:
-    """Why these bytes are not the ones that crossed the wire."""
+    """Return why these bytes are not the ones that crossed the wire, or None if they are."""
     if number > (turn.recorded.sent or number):
         return "This came after the stream had closed, so only a subscriber got it."
     if version not in (None, turn.received.version):
@@ -82,7 +82,7 @@ def _caveat(turn: TurnView, number: int, version: Version | None) -> str | None:
 
 
 def capture(recordings: list[Recording], version: Version | None) -> bytes:
-    """Every stream of a conversation, task by task, as `agentctl inspect` reads them."""
+    """Return every stream of a conversation, task by task, as `agentctl inspect` reads them."""
     return b"".join(
         frame.data
         for recording in recordings

@@ -42,7 +42,7 @@ class ArtifactVersion:
         is_next = bool(self._spans) and self._spans[-1][::2] == (self._turn, number - 1)
         self._spans.append((self._turn, self._spans.pop()[1] if is_next else number, number))
         if not (update.append and self._key):
-            self._key = f"{self._turn}-{number}"  # a new address, so that a replaced image is fetched again
+            self._key = f"{self._turn}-{number}"  # A new address makes the browser fetch a replaced image again.
         self._is_growing = update.last_chunk is False
         self._block = None
 
@@ -154,7 +154,7 @@ class Passage:
         return list(filter(None, filled))
 
     def words_of(self, number: int) -> JsonObject | None:
-        """A frame's text, and which of its repeats in its section it is, so that the page can mark it."""
+        """Return a frame's text, and which of its repeats in its section it is, so that the page can mark it."""
         piece = bisect_left(self._numbers, number)
         if self._numbers[piece : piece + 1] != [number]:
             return None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-MAX_ELEMENTS = 5000  # of one list or table; more would stall the page, so its source is shown
+MAX_ELEMENTS = 5000  # A list or table with more elements would stall the page, so its source is shown.
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _WEB_LINK = re.compile(r"https?://[^\s/]", re.IGNORECASE)
@@ -17,7 +17,7 @@ _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);", re.IGNORECASE)
 
 
 def is_web_link(url: object) -> bool:
-    """Not a script, and not relative: that would lead back into the playground."""
+    """Return True for an absolute web URL. A relative one would lead back into the playground."""
     return isinstance(url, str) and bool(_WEB_LINK.match(url))
 
 
@@ -85,11 +85,11 @@ def _image(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env
         return f'<img src="{escape(url)}" alt="{label}">'
     if not is_web_link(url):
         return label
-    return f'<span data-image="{escape(url)}">{label}</span>'  # the page turns it into a button
+    return f'<span data-image="{escape(url)}">{label}</span>'  # The page turns it into a button.
 
 
 def _cell(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    """The page's security policy forbids the `style` that would align it."""
+    """Render a table cell without the `style` that aligns it, which the page's security policy forbids."""
     alignment = str(tokens[index].attrs.get("style", "")).removeprefix("text-align:")
     return f'<{tokens[index].tag} class="{alignment}">' if alignment else f"<{tokens[index].tag}>"
 

@@ -9,7 +9,7 @@ from agentctl.protocol.model import JsonObject, Version
 
 
 def credential_header(card: JsonObject | None) -> tuple[str, str] | None:
-    """The header that carries a token, and what goes before it, if the agent wants one."""
+    """Return the header that carries a token, and what goes before it, if the agent wants one."""
     for scheme in (card or {}).get("securitySchemes", {}).values():
         if scheme["type"] == "apiKey" and scheme.get("in") == "header":
             return scheme["name"], ""
@@ -29,7 +29,7 @@ def status_view(status: DevStatus) -> JsonObject:
         "name": card.get("name"),
         "description": card.get("description"),
         "examples": list(dict.fromkeys(text for skill in card.get("skills", ()) for text in skill.get("examples", ()))),
-        "maxAttached": status.max_body * 3 // 4,  # files travel in base64
+        "maxAttached": status.max_body * 3 // 4,  # Files travel in base64.
         "credential": credential_header(card),
     }
 
@@ -58,7 +58,7 @@ def card_view(card: JsonObject) -> JsonObject:
 
 
 def catalog_view(version: Version) -> list[JsonObject]:
-    """Slow the first time, because some samples import a2a-sdk."""
+    """Return the yield types for the page. The first call is slow, because some samples import a2a-sdk."""
     from agentctl.emit.catalog import CATALOG
 
     return [

@@ -14,7 +14,8 @@ from agentctl.protocol.stamps import Stamps, random_id
 from agentctl.protocol.wire.jsonrpc import dump_request, read_request
 from agentctl.protocol.wire.versions import CODECS
 
-_MAX_ARGUMENT = 30_000  # bytes; a system limits the arguments of a program, but not those of the shell's own printf
+# A system limits the bytes in a program's arguments, but not in those of the shell's own printf.
+_MAX_ARGUMENT = 30_000
 
 
 class Attachment(Record):
@@ -36,7 +37,7 @@ class Draft(Record):
 
 
 def read_draft(upload: bytes) -> tuple[Draft, list[Part]]:
-    """A line of JSON, and then the files' bytes one after another, which spares the page from encoding them."""
+    """Read the page's upload: a line of JSON, and then the files' raw bytes one after another."""
     stream = io.BytesIO(upload)
     draft = msgspec.json.decode(stream.readline(), type=Draft)
     files = [Part("file", raw=stream.read(f.size), filename=f.name, media_type=f.type or None) for f in draft.files]
@@ -44,7 +45,7 @@ def read_draft(upload: bytes) -> tuple[Draft, list[Part]]:
 
 
 def compose(draft: Draft, said: Message, card: JsonObject | None) -> tuple[JsonObject, bytes]:
-    """The headers and conversation of a request that says what `said` does, and its body."""
+    """Build a request that sends `said`. Returns its headers and conversation, and its body."""
     context_id = draft.context or Stamps().context_id()
     message = replace(said, message_id=random_id(), task_id=draft.task, context_id=context_id)
     call = calls.Cancel(draft.task or "") if draft.cancel else calls.Send(message, stream=True)
@@ -71,7 +72,7 @@ def _document(received: Received) -> str:
 
 
 def was_streamed(received: Received) -> bool:
-    """Only dev records requests. One that `serve` stored is taken to have streamed."""
+    """Return whether a request asked for a stream. `serve` does not record that, so its requests count as streams."""
     if received.request is None:
         return True
     method = msgspec.json.decode(_document(received), type=_Envelope).method
@@ -84,7 +85,7 @@ def method_of(received: Received, version: Version | None) -> str:
 
 
 def request_body(received: Received, version: Version | None) -> bytes:
-    """As it came, unless `version` is another than its client spoke."""
+    """Return a request's body as it came, or rebuilt if `version` is not the one that its client spoke."""
     call = calls.Send(received.message, stream=True, history_length=received.history_length)
     if received.request is not None:
         if version in (None, received.version):

@@ -50,7 +50,7 @@ def _json(value: object) -> Response:
 
 
 def _download(content: bytes, filename: str, media_type: str = "application/octet-stream") -> Response:
-    """Whatever it holds, a browser saves it or shows it as an image, and never runs it."""
+    """Return a response that a browser saves or shows as an image, and never runs."""
     disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
     headers = {"content-disposition": disposition, "content-security-policy": "sandbox; default-src 'none'"}
     return Response(content, headers=headers, media_type=media_type)

@@ -16,15 +16,15 @@ class LoadProblem(Record):
 
 class DevStatus:
     def __init__(self, target: str, max_body: int) -> None:
-        self.target = target  # such as agent.py
+        self.target = target  # This is a name such as agent.py.
         self.max_body = max_body
         self.phase: Literal["loading", "ready", "broken"] = "loading"
-        self.loads = 0  # how many have succeeded
-        self.changed_files: list[str] = []  # those behind the latest load; none for the first
-        self.seconds = 0.0  # that it took
-        self.problem: LoadProblem | None = None  # while broken
-        self.card: JsonObject | None = None  # of the latest good load
-        self.activity = 0  # rises whenever any task opens or closes a turn
+        self.loads = 0  # This counts the loads that have succeeded.
+        self.changed_files: list[str] = []  # These caused the latest load. The first load has none.
+        self.seconds = 0.0  # The latest load took this long.
+        self.problem: LoadProblem | None = None  # This is set while the agent is broken.
+        self.card: JsonObject | None = None  # This comes from the latest good load.
+        self.activity = 0  # This rises whenever any task opens or closes a turn.
         self._changed = asyncio.Event()
 
     def announce(self) -> None:

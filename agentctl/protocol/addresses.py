@@ -14,7 +14,7 @@ class Address(NamedTuple):
 
 
 def address_of(url: str) -> Address | None:
-    """None for anything but an absolute http or https URL."""
+    """Return a URL's origin, or None for anything but an absolute http or https URL."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname:
@@ -40,7 +40,7 @@ def is_loopback(host: str) -> bool:
 
 
 def authority(host: str, port: int) -> str:
-    """`host:port`, as a client on this machine reaches a server that listens there."""
+    """Return the `host:port` by which a client on this machine reaches a server that listens there."""
     if not host or is_wildcard(host):
         host = "::1" if ":" in host else "127.0.0.1"
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -51,6 +51,6 @@ def local_url(host: str, port: int) -> str:
 
 
 def browser_origin(url: str) -> str:
-    """As a browser writes it in the Origin header."""
+    """Return a URL's origin as a browser writes it in the Origin header."""
     parts = urlsplit(url.lower())
     return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"

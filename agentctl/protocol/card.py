@@ -111,7 +111,7 @@ def agent_card(profile: Profile, url: str, scheme: JsonObject | None = None) -> 
 
 
 def first_example(card: JsonObject) -> str:
-    """What to say to any agent when no one has said what."""
+    """Return the card's first example, or a greeting if it has none."""
     skills = card.get("skills")
     for skill in skills if isinstance(skills, list) else ():
         match skill:
@@ -128,13 +128,13 @@ def _in_both_versions(scheme: JsonObject) -> JsonObject:
 class Interface(NamedTuple):
     url: str
     binding: str
-    version: str  # as the card writes it
-    path: str  # of the URL in the card
+    version: str  # This is as the card writes it.
+    path: str  # This is where the URL stands in the card.
     tenant: str = ""
 
 
 def interfaces_in(card: JsonObject) -> list[Interface]:
-    """In the card's order of preference. Entries with no URL are left out."""
+    """Return the card's interfaces in its order of preference. Entries with no URL are left out."""
     card = {camel_case(key): value for key, value in card.items()}
     version = card.get("protocolVersion") or "0.3"
     entries = [("url", {"url": card.get("url"), "transport": card.get("preferredTransport")})]

@@ -11,7 +11,7 @@ _OPENING = "<artifact>"
 _UNFINISHED = re.compile(rf"{_OPENING}[^<>]{{0,512}}(<[^<>]{{0,9}})?\Z|<[^<>]{{0,8}}\Z")
 
 
-class Card(NamedTuple):
+class SenseSpaceCard(NamedTuple):
     artifact_id: str
     type: str
     payload: JsonObject
@@ -32,9 +32,9 @@ def split_placeholders(text: str) -> tuple[list[str], str]:
     return [*pieces, rest.removesuffix(held)], held
 
 
-def card_in(artifact: Artifact) -> Card | None:
-    """The card that an artifact holds, of a known type or not."""
+def card_in(artifact: Artifact) -> SenseSpaceCard | None:
+    """Return the card that an artifact holds, of a known type or not."""
     match artifact.parts:
         case [Part(kind="data", data={"type": str(kind), "payload": dict(payload)})]:
-            return Card(artifact.artifact_id, kind, payload)
+            return SenseSpaceCard(artifact.artifact_id, kind, payload)
     return None

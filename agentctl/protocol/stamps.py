@@ -1,8 +1,9 @@
-"""Where ids and times come from. They are passed in, which makes output reproducible."""
+"""Ids and times. They are passed in, so that output can be made the same on every run."""
 
 import os
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import count
@@ -11,7 +12,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def as_uuid(digits: str, version: int) -> str:
-    """30 hex digits, laid out as a UUID of this version."""
+    """Return 30 hex digits, laid out as a UUID of this version."""
     return f"{digits[:8]}-{digits[8:12]}-{version}{digits[12:15]}-a{digits[15:18]}-{digits[18:30]}"
 
 
@@ -31,17 +32,20 @@ class Stamps:
         return self.task_id()
 
     def message_ids(self) -> Callable[[], str]:
-        """A source of ids for one task's messages: a random prefix and a counter, cheap enough for every token."""
+        """Return a source of ids for one task's messages.
+
+        A random prefix and a counter are cheap enough for every token.
+        """
         return map(f"{random_id()[:24]}%012x".__mod__, count(1)).__next__
 
     def artifact_id(self, task_id: str, turn: int, number: int) -> str:
-        """Derived, not drawn, so that a replayed task names its artifacts as it did the first time."""
+        """Derive an artifact's id, so that a replayed task names its artifacts as it did the first time."""
         from hashlib import blake2b
 
         return as_uuid(blake2b(f"{task_id} {turn} {number}".encode(), digest_size=15).hexdigest(), 4)
 
     def reference(self) -> str:
-        """Ties what a client is told about a failure to the server's log."""
+        """Return an id that ties what a client is told about a failure to the server's log."""
         return os.urandom(4).hex()
 
 
@@ -78,3 +82,13 @@ def parse_time(text: str) -> int:
 @lru_cache(maxsize=16)
 def date_and_second(seconds: int) -> str:
     return (EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
+
+
+UNNAMED = "agentctl:unnamed"  # This stands in for an id that was left out, until the task gives one.
+
+# An artifact has its id from the moment that it is made, so the running task sets where ids come from.
+artifact_id_source: ContextVar[Callable[[], str]] = ContextVar("artifact_id_source", default=random_id)
+
+
+def new_artifact_id() -> str:
+    return artifact_id_source.get()()

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-MAX_DEPTH = 450  # well inside Python's recursion limit, which the JSON codec shares
+MAX_DEPTH = 450  # This is well inside Python's recursion limit, which the JSON codec shares.
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -21,7 +21,7 @@ class NotJsonError(ValueError):
 
 
 def nests_past(document: bytes, limit: int) -> bool:
-    """Whether JSON text nests deeper than `limit`, found without parsing it."""
+    """Return whether JSON text nests deeper than `limit`, without parsing it."""
     if document.count(b"[") + document.count(b"{") <= limit:
         return False
     structure = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
@@ -50,8 +50,8 @@ _encode = msgspec.json.Encoder(enc_hook=_simplify).encode
 _FAILURES = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 
-def capture(value: object, path: str = "value") -> Any:
-    """A deep copy of `value` that is made of JSON's own types."""
+def json_copy(value: object, path: str = "value") -> Any:
+    """Return a deep copy of `value` that is made of JSON's own types."""
     try:
         document = _encode(value)
         copy = msgspec.json.decode(document)
@@ -66,7 +66,7 @@ def capture(value: object, path: str = "value") -> Any:
     return copy
 
 
-def capture_text(text: str, path: str = "text") -> str:
+def checked_text(text: str, path: str = "text") -> str:
     if not text.isascii():
         try:
             text.encode()
@@ -98,7 +98,7 @@ def _find_fault(value: object, path: str, ancestors: list[int], pydantic_writes_
     if isinstance(value, float) and not math.isfinite(value):
         raise NotJsonError(f"{path} is {value}, which JSON cannot hold")
     if isinstance(value, str):
-        capture_text(value, path)
+        checked_text(value, path)
     elif (members := _members(value)) is not None:
         if id(value) in ancestors:
             raise NotJsonError(f"{path} contains itself")

@@ -18,7 +18,7 @@ _MAX_POSTPONEMENTS = 3
 _STOP = object()
 
 
-class Output(Protocol):
+class YieldSink(Protocol):
     """Where yields go."""
 
     is_traced: bool
@@ -34,7 +34,7 @@ class Output(Protocol):
         """Send events. Returns None if the agent can go straight on, or else what gives its `yield` a value."""
 
 
-async def drive(call: Callable[[], object], is_async: bool, output: Output) -> None:
+async def drive(call: Callable[[], object], is_async: bool, output: YieldSink) -> None:
     result = call() if is_async else await _AgentThread(output).run(call)
     # A decorator can hide what a function is, so go by what it gives.
     while inspect.isawaitable(result):
@@ -50,11 +50,11 @@ async def drive(call: Callable[[], object], is_async: bool, output: Output) -> N
         await _emit(output, output.translate(result, None))
 
 
-async def _emit(output: Output, events: Sequence[Event]) -> object:
+async def _emit(output: YieldSink, events: Sequence[Event]) -> object:
     return await pause if events and (pause := output.emit(events)) else None
 
 
-async def _iterate(generator: AsyncGenerator[object, Any], output: Output) -> None:
+async def _iterate(generator: AsyncGenerator[object, Any], output: YieldSink) -> None:
     """Run a generator to its end.
 
     A timeout, cancel scope or task group around a `yield` cancels this asyncio task, which is then running our code
@@ -139,7 +139,7 @@ class _Yielded(NamedTuple):
 class _AgentThread:
     """Keeps a sync function on one thread for its whole life, as its connections and thread-locals may need."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: YieldSink) -> None:
         self._output = output
         self._loop = asyncio.get_running_loop()
         self._yields: asyncio.Queue[_Yielded] = asyncio.Queue()

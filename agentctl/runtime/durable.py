@@ -14,7 +14,7 @@ from agentctl.event_loop import call_from_loop, call_from_thread
 from agentctl.protocol.log import Effect, Entry, Received
 from agentctl.protocol.model import WAITING, ArtifactUpdate, Event, Part, Status, StatusUpdate, Token, closes_stream
 from agentctl.protocol.sensespace import PLACEHOLDER, placeholder
-from agentctl.protocol.values import NotJsonError, capture, capture_text
+from agentctl.protocol.values import NotJsonError, checked_text, json_copy
 from agentctl.transcript.reply import Reply
 from agentctl.transcript.summary import summarize_parts
 
@@ -143,7 +143,7 @@ class Effects:
     def once(self, key: str, function: Callable[[], Any]) -> Any:
         if not isinstance(key, str) or not callable(function):
             raise AuthorError("once() takes a str and a function.", 'Write once("charge", lambda: charge(card)).')
-        capture_text(key, "key")
+        checked_text(key, "key")
         if threading.get_ident() == self._loop_thread:
             return self._once_async(key, function)
         if known := self._on_loop(self._begin(key)):
@@ -182,7 +182,7 @@ class Effects:
 
     async def _finish(self, key: str, result: object) -> Any:
         try:
-            value = capture(result, "result")
+            value = json_copy(result, "result")
         except NotJsonError as error:
             raise AuthorError(f"once({key!r}) cannot store what it got: {error}.", "Return JSON data.") from None
         await self._record(Effect(key, "returned", value))

@@ -25,7 +25,7 @@ class Observer:
     """Whether to record the line behind each yield, each request's body and each traceback, and call the next two."""
 
     def entered(self, task_id: str, context_id: str, entries: Sequence[Entry]) -> None:
-        """These entries have become visible to clients."""
+        """Called when entries have become visible to clients."""
 
     def resuming(self, task: Task) -> None:
         """This task began in another process, and is about to carry on in this one."""
@@ -35,16 +35,16 @@ class Observer:
         return nullcontext()
 
     def closed(self, task_id: str, context_id: str, state: State) -> None:
-        """A task of this process has ended, or paused."""
+        """Called when a task of this process has ended or paused."""
 
     def left(self, task_id: str) -> None:
-        """A task is no longer this process's, whether it ended or not."""
+        """Called when a task is no longer this process's, whether it ended or not."""
 
     def workload_changed(self, running: int, waiting: int) -> None:
         """This process now holds so many tasks."""
 
     def refused(self, error: ProtocolError) -> None:
-        """A request was answered with this error."""
+        """Called when a request was answered with an error."""
 
     def failed(self, task_id: str | None, reference: str, error: BaseException) -> None:
         """Something went wrong, and a client was told only `reference`."""

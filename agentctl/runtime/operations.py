@@ -28,7 +28,7 @@ from agentctl.protocol.model import (
     Version,
     text_of,
 )
-from agentctl.protocol.values import NotJsonError, capture
+from agentctl.protocol.values import NotJsonError, json_copy
 from agentctl.runtime.intake import check_parts, first_message_digest, is_guessable, negotiate_extensions
 from agentctl.runtime.livelog import LiveLog, Subscription
 from agentctl.runtime.manager import OWNER_CHECK_SECONDS, RETRY_WINDOW, TaskManager, not_found
@@ -379,7 +379,7 @@ def _claims_as_json(caller: Caller | None) -> JsonObject | None:
     claims = {}
     for name, value in caller.claims.items():
         with suppress(NotJsonError):
-            claims[str(name)] = capture(value)
+            claims[str(name)] = json_copy(value)
     return claims
 
 

@@ -10,7 +10,6 @@ from typing import Protocol
 from agentctl import faults
 from agentctl.authoring.agent import Agent
 from agentctl.authoring.context import ArtifactContent, Caller, RunContext, UserMessage
-from agentctl.authoring.ids import artifact_id_source
 from agentctl.authoring.wrappers import TaskFailed
 from agentctl.authoring.yields import Translator
 from agentctl.errors import AuthorError, StoreError
@@ -26,7 +25,7 @@ from agentctl.protocol.model import (
     Token,
     answer_id,
 )
-from agentctl.protocol.stamps import Stamps
+from agentctl.protocol.stamps import Stamps, artifact_id_source
 from agentctl.runtime.driver import PostponedCancellation, drive
 from agentctl.runtime.durable import Effects, Replay, diverged
 from agentctl.runtime.livelog import LiveLog

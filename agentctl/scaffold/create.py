@@ -1,8 +1,10 @@
-"""Making a project from a template, or adding an agent to one that exists."""
+"""Making a project from a template. All of its files are written or none, and never over another."""
 
 import os
 import re
 import unicodedata
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +12,8 @@ from agentctl.errors import AgentctlError, UsageError
 from agentctl.printable import printable
 from agentctl.project import Project
 from agentctl.scaffold.own_source import WHEEL_NAME, pack_wheel, source_url
-from agentctl.scaffold.pyproject import check_pyproject
-from agentctl.scaffold.render import render
-from agentctl.scaffold.templates import File, Template
-from agentctl.scaffold.writer import write_all
+from agentctl.scaffold.render import check_pyproject, render
+from agentctl.scaffold.templates import Template, TemplateFile
 from agentctl.state_folder import STATE_FOLDER
 
 _MUST_IGNORE = (".env", f"{STATE_FOLDER}/")
@@ -41,7 +41,7 @@ class Created:
 
 
 def folder_for(name: str) -> Path:
-    """Raises unless a project can go there."""
+    """Return the folder for a new project. Raises unless a project can go there."""
     _check_text("name", name)
     folder = Path(os.path.expanduser(name.strip()))  # noqa: PTH111 (it never raises)
     if folder != Path() and os.path.lexists(folder):
@@ -80,10 +80,10 @@ def _create(folder: Path, template: Template, description: str) -> Created:
     if not own.keys() & {"agent.py", "pyproject.toml"}:
         fix = "A template needs an agent.py, or a pyproject.toml that says where its agent is."
         raise UsageError(f"{template.folder} is not a template.", fix)
-    files = shared | own | ({} if url else {_VENDORED: File(pack_wheel())})
+    files = shared | own | ({} if url else {_VENDORED: TemplateFile(pack_wheel())})
     check_pyproject(files["pyproject.toml"].content)
     if missing := _not_ignored(ignores := files[".gitignore"].content):
-        files[".gitignore"] = File(ignores.rstrip() + "\n".join(["", *missing, ""]).encode())
+        files[".gitignore"] = TemplateFile(ignores.rstrip() + "\n".join(["", *missing, ""]).encode())
 
     kept = {path: theirs for path in sorted(files) if (theirs := _counterpart(folder, path))}
     _check_room(folder, kept, "agent.py" in files)
@@ -95,7 +95,7 @@ def _create(folder: Path, template: Template, description: str) -> Created:
 
 
 def slug_of(name: str) -> str:
-    """A valid distribution name. It always has the word "agent", so it cannot be that of a dependency."""
+    """Return a valid distribution name. It always has the word "agent", so it cannot be that of a dependency."""
     words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower())
     return "-".join(words if "agent" in words else [*words, "agent"])
 
@@ -108,8 +108,9 @@ def _check_text(label: str, text: str) -> None:
 
 
 def _counterpart(folder: Path, path: str) -> str | None:
-    """What the project has in the place of one of the template's files."""
-    package = [f"{path.removesuffix('.py')}/__init__.py"] if path.endswith(".py") else []  # an import finds it first
+    """Return what the project has in the place of one of the template's files."""
+    # An import finds a package before a module.
+    package = [f"{path.removesuffix('.py')}/__init__.py"] if path.endswith(".py") else []
     return next((name for name in (path, *package, *_OPTIONAL.get(path, ())) if os.path.lexists(folder / name)), None)
 
 
@@ -127,3 +128,25 @@ def _check_room(folder: Path, kept: dict[str, str], adds_agent_py: bool) -> None
 def _not_ignored(gitignore: bytes) -> list[str]:
     patterns = {line.strip().strip("/*") for line in gitignore.decode("utf-8-sig", "replace").splitlines()}
     return [pattern for pattern in _MUST_IGNORE if pattern.strip("/") not in patterns]
+
+
+def write_all(folder: Path, files: Mapping[str, TemplateFile]) -> None:
+    with ExitStack() as undo:
+        for name, file in files.items():
+            path = folder / name
+            if not path.parent.resolve().is_relative_to(folder.resolve()):
+                raise AgentctlError(f"{path.parent} is a link that leads out of the project.", "Nothing was written.")
+            for parent in reversed(path.parents):
+                if not parent.is_dir():
+                    parent.mkdir()
+                    undo.callback(_remove_if_empty, parent)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+            with os.fdopen(os.open(path, flags, 0o777 if file.is_executable else 0o666), "wb") as output:
+                undo.callback(path.unlink)
+                output.write(file.content)
+        undo.pop_all()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -15,7 +15,7 @@ WHEEL_NAME = f"agentctl-{__version__}-py3-none-any.whl"
 
 
 def source_url() -> str | None:
-    """None if the installer recorded no source, or the source is gone. Then `pack_wheel` stands in for it."""
+    """Return where this copy was installed from, or None if that is unknown or gone. Then `pack_wheel` stands in."""
     if CHECKOUT:
         return CHECKOUT.as_uri()
     record = _installed().read_text("direct_url.json")
@@ -23,7 +23,7 @@ def source_url() -> str | None:
 
 
 def url_in(record: dict[str, Any]) -> str | None:
-    """A PEP 610 record as the URL of a requirement, less its credentials."""
+    """Return a PEP 610 record as the URL of a requirement, less its credentials."""
     parts = urlsplit(record["url"])
     if parts.scheme == "file":
         from urllib.request import url2pathname
@@ -39,7 +39,7 @@ def url_in(record: dict[str, Any]) -> str | None:
 
 
 def pack_wheel() -> bytes:
-    """The installed files, as a wheel again."""
+    """Pack the installed files as a wheel again."""
     from base64 import urlsafe_b64encode
     from hashlib import sha256
     from io import BytesIO

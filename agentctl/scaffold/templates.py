@@ -29,7 +29,7 @@ _LEFT_OUT |= {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 _PRIVATE_ENV = re.compile(r"\.env\.(?!example|sample|template|jinja)")
 
 
-class File(NamedTuple):
+class TemplateFile(NamedTuple):
     content: bytes
     is_executable: bool = False
 
@@ -56,8 +56,8 @@ class Template:
     def name(self) -> str:
         return self.folder.name
 
-    def layers(self) -> list[dict[str, File]]:
-        """The files that every project gets, then this template's own, which replace them."""
+    def layers(self) -> list[dict[str, TemplateFile]]:
+        """Return the files that every project gets, then this template's own, which replace them."""
         return [dict(_files_in(folder)) for folder in (_SHARED, self.folder)]
 
 
@@ -67,7 +67,7 @@ def built_in_templates() -> dict[str, Template]:
 
 
 def find_template(given: str) -> Template:
-    """A built-in name beats a folder of that name, which `./name` reaches."""
+    """Find a template. A built-in name beats a folder of that name, which `./name` reaches."""
     built_in = built_in_templates()
     if given in built_in:
         return built_in[given]
@@ -87,7 +87,7 @@ def _read(folder: Path) -> Template:
         raise AgentctlError(f"{file} is not valid: {error}.", fix) from None
 
 
-def _files_in(folder: Path) -> Iterator[tuple[str, File]]:
+def _files_in(folder: Path) -> Iterator[tuple[str, TemplateFile]]:
     size = 0
     for number, path in enumerate(_walk(folder), 1):
         status = path.stat()
@@ -96,7 +96,7 @@ def _files_in(folder: Path) -> Iterator[tuple[str, File]]:
             cause = f"{folder} is past a template's limit of {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB."
             raise UsageError(cause, "Name the template's own folder.")
         if path != folder / _MANIFEST:
-            yield path.relative_to(folder).as_posix(), File(path.read_bytes(), bool(status.st_mode & 0o100))
+            yield path.relative_to(folder).as_posix(), TemplateFile(path.read_bytes(), bool(status.st_mode & 0o100))
 
 
 def _walk(folder: Path) -> Iterator[Path]:

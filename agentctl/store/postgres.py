@@ -29,7 +29,7 @@ _HAS_EXPIRED = "greatest(renewed, clock_timestamp() - make_interval(secs => ?)) 
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # Its warnings repeat what our errors say, many times over.
 
 
-class _Session:
+class _PostgresSession:
     row_lock = " ORDER BY id FOR UPDATE"
     join_function = "string_agg"
 
@@ -62,7 +62,7 @@ class Postgres(Database):
         self._renewer = threading.Thread(target=self._keep_lease, name="agentctl-lease", daemon=True)
         # The pool would report only a timeout, so the first connection is made without it.
         with self._explained(), psycopg.connect(**self._options) as connection, connection.transaction():
-            session = _Session(connection)
+            session = _PostgresSession(connection)
             if not self.check_schema(session, may_create) and may_create:
                 session.execute("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
                 self.complete_schema(session)
@@ -113,7 +113,7 @@ class Postgres(Database):
         with self._explained(), self._pool.connection(timeout) as connection:
             self._is_down = False
             with connection.transaction() if write else nullcontext():
-                yield _Session(connection)
+                yield _PostgresSession(connection)
 
     def register_process(self, process_id: str) -> None:
         self._process_id = process_id

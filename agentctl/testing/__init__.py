@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from agentctl.testing.client import AgentClient, Refused
-    from agentctl.testing.run import Card, Run
+    from agentctl.testing.client import AgentClient, Card, Refused, Run
 
 __all__ = ["AgentClient", "Card", "Refused", "Run"]
 
@@ -14,4 +13,4 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{'run' if name in ('Card', 'Run') else 'client'}"), name)
+        return getattr(import_module(f"{__name__}.client"), name)

@@ -1,27 +1,31 @@
-"""The `agent` fixture."""
+"""The `agent` fixture, and the runs that it gives back."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import pytest
 
-from agentctl.authoring.context import Caller, File
+from agentctl.authoring.context import ArtifactContent, Caller, Content, File
 from agentctl.authoring.parts import read_parts
 from agentctl.checks import Checker, Finding
 from agentctl.errors import AuthorError
 from agentctl.http.guards import HttpRefusal
 from agentctl.protocol.errors import ProtocolError
-from agentctl.protocol.model import Message, Part, Task, Version
-from agentctl.protocol.values import capture
+from agentctl.protocol.model import WAITING, JsonObject, Message, Part, State, Task, Version, text_of
+from agentctl.protocol.sensespace import card_in
+from agentctl.protocol.values import json_copy
 from agentctl.protocol.wire.frames import Frame
 from agentctl.protocol.wire.versions import CODECS
 from agentctl.runtime.local import LocalAgent
 from agentctl.server import Server
 from agentctl.settings import Settings
 from agentctl.testing.host import Host
-from agentctl.testing.run import Run
+from agentctl.transcript.reply import Reply
 
 _PLUMBING = ("agentctl", "asyncio", "concurrent", "contextlib")
 
@@ -65,7 +69,7 @@ class AgentClient:
         files: Sequence[File | Path | str] = (),
         metadata: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
-    ) -> Run:
+    ) -> "Run":
         """Send a message, and wait until the task ends or asks something. It starts a new conversation.
 
         `caller` says who sends it. `headers` leaves that to the server's auth hook instead.
@@ -78,12 +82,12 @@ class AgentClient:
         try:
             local = self._local = self._local or self._host.call(self._host.open(server))
             message = local.message(parts, options.get("task_id"), options.get("context_id"))
-            message.metadata = capture(metadata, "metadata")
+            message.metadata = json_copy(metadata, "metadata")
             frames = self._host.call(_exchange(local, server, message, options))
         except ProtocolError as error:
             self._raise_agents_error()
             raise Refused(error) from None
-        except Exception as error:  # from a hook
+        except Exception as error:  # This comes from a hook.
             raise _from_the_authors_frame((isinstance(error, AuthorError) and error.__cause__) or error) from None
         self._raise_agents_error()
         findings = self._check(frames)
@@ -141,7 +145,7 @@ def _parts(text: str | None, data: Any, files: Sequence[File | Path | str]) -> l
     if not isinstance(text, str | None) or not isinstance(files, list | tuple):
         raise TypeError("send() takes its text as a str. Give JSON as data=..., and files as files=[...].")
     parts = read_parts([] if text is None else [text])
-    parts += [] if data is None else [Part("data", data=capture(data, "data"))]
+    parts += [] if data is None else [Part("data", data=json_copy(data, "data"))]
     parts += read_parts([Path(file) if isinstance(file, str) else file for file in files])
     return parts or [Part("text")]
 
@@ -157,3 +161,74 @@ def _from_the_authors_frame(error: BaseException) -> BaseException:
 def _describe(finding: Finding) -> str:
     place = f"{finding.origin.file}:{finding.origin.line}: " if finding.origin else ""
     return f"{place}{finding.cause} {finding.fix} [{finding.name}]"
+
+
+@dataclass(frozen=True)
+class Card:
+    """The payload's fields are attributes too, such as `result`, `url` and `intent_id`. `name` is a tool's."""
+
+    type: str
+    payload: JsonObject
+    artifact_id: str
+
+    def __getattr__(self, field: str) -> Any:
+        payload = vars(self).get("payload", {})
+        key = "tool" if field == "name" and "name" not in payload else field
+        if key not in payload:
+            raise AttributeError(f"This card has no {field}. It has {', '.join(payload)}.")
+        return payload[key]
+
+
+class Run:
+    def __init__(self, frames: list[Frame], warnings: list[Finding], client: AgentClient, options: Options) -> None:
+        self._frames, self._client, self._options = frames, client, options
+        reply = Reply()
+        for frame in frames:
+            reply.add(frame.result)
+        self.metadata: JsonObject = reply.metadata
+        content = Content(reply.parts, {})
+        attached = [(artifact, card_in(artifact)) for artifact in reply.artifacts]
+
+        self.state: State = reply.state
+        self.task_id = reply.task_id
+        self.context_id = reply.context_id
+        self.text: str = reply.plain_text
+        """The streamed text, joined, less the placeholders of cards."""
+        self.progress = [said.part.text for said in reply.steps]
+        """The text of each step that the agent reported."""
+        self.data: list[Any] = content.data
+        self.files: list[File] = content.files
+        self.cards = [Card(card.type, card.payload, card.artifact_id) for _, card in attached if card]
+        self.artifacts = [ArtifactContent.of(artifact) for artifact, card in attached if not card]
+        """Those that are not cards, with their chunks joined."""
+        self.question = reply.question
+        self.reason = text_of(reply.notice.parts) if reply.notice and reply.state not in WAITING else None
+        """Why the task failed, or was rejected or canceled."""
+        self.warnings = warnings
+
+    @cached_property
+    def sse(self) -> bytes:
+        """The exact bytes of the stream."""
+        return b"".join(frame.data for frame in self._frames)
+
+    @cached_property
+    def frames(self) -> list[JsonObject]:
+        """Each frame's JSON. Ids and times are the same on every run."""
+        return [json.loads(frame.data.removeprefix(b"data: ")) for frame in self._frames]
+
+    def reply(self, text: str | None = None, **options: Any) -> "Run":
+        """Answer the task's question or, if it has ended, start the conversation's next task. Options are send's."""
+        __tracebackhide__ = True
+        inherited: dict[str, Any] = dict(self._options)
+        if options.keys() & {"caller", "headers"}:
+            inherited = {key: value for key, value in inherited.items() if key not in ("caller", "headers")}
+        ids: dict[str, Any] = {
+            "task_id": self.task_id if self.state in WAITING else None,
+            "context_id": self.context_id,
+        }
+        return self._client.send(text, **inherited | ids | options)
+
+    def __repr__(self) -> str:
+        shown = ("text", "progress", "data", "files", "cards", "artifacts", "question", "reason")
+        facts = "".join(f", {name}={value!r}" for name in shown if (value := getattr(self, name)))
+        return f"Run(state={self.state!r}{facts})"

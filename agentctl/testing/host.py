@@ -1,4 +1,4 @@
-"""What stands in for the serving process during a pytest session.
+"""Finding the agent that a test is about, and standing in for its serving process during a pytest session.
 
 Agents keep clients in module variables, bound to the event loop that first used them. So one loop runs every test's
 tasks, and hooks run once. The loop has a thread of its own, which keeps it clear of the loops of async tests.
@@ -8,13 +8,52 @@ import asyncio
 import threading
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
+import pytest
+
+from agentctl.errors import AgentctlError
 from agentctl.event_loop import new_loop, run_loop
+from agentctl.loader import load_server
+from agentctl.project import NoAgentError, Project, Target, find_target
 from agentctl.protocol.stamps import StableStamps
 from agentctl.runtime.hooks import Hooks
 from agentctl.runtime.local import LocalAgent
 from agentctl.server import Server
+
+
+class _ProjectUnderTest(Project):
+    def dotenv(self) -> dict[str, str]:
+        """Hide .env. A developer's real keys must not make tests call real services, or pass only there."""
+        return {}
+
+
+@cache
+def server_for(given: str | Server | None, test_folder: Path, pytest_root: Path) -> Server:
+    if isinstance(given, Server):
+        return given
+    try:
+        target = _nearest_target(given, test_folder, pytest_root)
+        return load_server(target._replace(project=_ProjectUnderTest(*target.project)))
+    except AgentctlError as error:
+        report = f"{getattr(error, 'trace', '')}\n{error}".strip()
+    pytest.fail(report, pytrace=False)
+
+
+def _nearest_target(given: str | None, test_folder: Path, pytest_root: Path) -> Target:
+    """Look from the test's folder upward. With no configuration file, pytest's root can be the tests folder itself."""
+    for folder in (test_folder, *test_folder.parents):
+        if (folder / "pyproject.toml").is_file() or folder == pytest_root.parent:
+            break
+        try:
+            if (target := find_target(given, folder)).file:
+                return target
+        except NoAgentError:
+            continue
+    return find_target(given, folder)
+
 
 T = TypeVar("T")
 
@@ -42,7 +81,7 @@ class Host:
         return result
 
     async def open(self, server: Server) -> LocalAgent:
-        """The agent with an empty store, and ids that start again. The caller closes it."""
+        """Open the agent with an empty store, and ids that start again. The caller closes it."""
         if server not in self._started:
             await self._hooks.enter_async_context(Hooks(server.definition))
             self._started.add(server)

@@ -13,7 +13,7 @@ from agentctl.http.listener import listen, serve_until
 
 @contextmanager
 def served(app: ASGIApp) -> Iterator[str]:
-    """On a thread of its own, so that an agent can call it with a blocking client. What it raises fails the test."""
+    """Serve an app on its own thread, so that a blocking client can call it. What it raises fails the test."""
     listener, loop, ended = listen("127.0.0.1", 0), new_loop(), asyncio.Event()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     errors: list[Exception] = []

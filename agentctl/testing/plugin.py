@@ -36,12 +36,12 @@ def agent(
     request: pytest.FixtureRequest,
     agent_target: str | Server | None,
     _agentctl_host: Host,
-    monkeypatch: pytest.MonkeyPatch,  # asked for so that a test's patches last until its tasks have stopped
+    monkeypatch: pytest.MonkeyPatch,  # This makes a test's patches last until its tasks have stopped.
 ) -> Iterator[AgentClient]:
     """The project's agent, run in this process with no tasks yet. Talk to it with `agent.send(...)`."""
     __tracebackhide__ = True
     from agentctl.testing.client import AgentClient
-    from agentctl.testing.discovery import server_for
+    from agentctl.testing.host import server_for
 
     client = AgentClient(_agentctl_host, lambda: server_for(agent_target, request.path.parent, request.config.rootpath))
     yield client

@@ -25,7 +25,7 @@ from agentctl.protocol.model import (
     answer_id,
     text_of,
 )
-from agentctl.protocol.sensespace import PLACEHOLDER, Card, card_in
+from agentctl.protocol.sensespace import PLACEHOLDER, SenseSpaceCard, card_in
 
 _THOUGHT_KEYS = ("adk_thought", "thought")  # Frameworks mark a model's reasoning with these, in a part's metadata.
 
@@ -53,7 +53,7 @@ class Unresolved(NamedTuple):
     artifact_id: str
 
 
-Block = str | Part | Card | Artifact | Unresolved
+Block = str | Part | SenseSpaceCard | Artifact | Unresolved
 News = Part | Step | ArtifactUpdate
 
 

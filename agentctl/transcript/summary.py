@@ -32,7 +32,9 @@ def summarize(event: Result | Token, quoted: bool = False) -> Summary:
         if card := card_in(artifact):
             return Summary("card", _json(card.payload), card.type)
         content = summarize_parts(artifact.parts, quoted)
-        is_named = artifact.name and not event.append and artifact.name not in content
+        is_named = (
+            artifact.name and not event.append and artifact.name not in [part.filename for part in artifact.parts]
+        )
         kind = "chunk" if event.append or event.last_chunk is False else "artifact"
         return Summary(kind, f"{artifact.name}: {content}" if is_named else content)
     state, message = event.status.state, event.status.message

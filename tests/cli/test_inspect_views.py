@@ -10,7 +10,7 @@ from rich.console import Console
 from agentctl.cli.views.json_view import JsonView
 from agentctl.cli.views.reply import draw_reply
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part
-from agentctl.protocol.sensespace import Card
+from agentctl.protocol.sensespace import SenseSpaceCard
 from agentctl.transcript.reply import Reply
 
 
@@ -56,7 +56,7 @@ def reply_of(*parts, artifacts=()):
 )
 def test_a_card_stands_in_place_of_its_placeholder(kind, payload, words):
     text = Part("text", "Before <artifact>a</artifact> after")
-    shown = drawn(draw_reply(reply_of(text, artifacts=[Card("a", kind, payload).as_artifact()])))
+    shown = drawn(draw_reply(reply_of(text, artifacts=[SenseSpaceCard("a", kind, payload).as_artifact()])))
     positions = [shown.index(word) for word in ["Before", *words, "after"]]
     assert positions == sorted(positions) and "<artifact>" not in shown
 

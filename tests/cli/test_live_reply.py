@@ -4,13 +4,13 @@ import pytest
 
 from agentctl.checks.wire import decode
 from agentctl.cli.views.live_reply import Heading, LiveLayout
-from agentctl.protocol.sensespace import Card
+from agentctl.protocol.sensespace import SenseSpaceCard
 from agentctl.transcript.reply import Reply, Unresolved
 from tests.support.peers import Frames
 
 f = Frames()
 TOOL = {"type": "tool", "payload": {"tool": "a", "result": "b"}}
-CARD = Card("x", "tool", TOOL["payload"])
+CARD = SenseSpaceCard("x", "tool", TOOL["payload"])
 
 
 def shown(*results, catches_up=False):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentctl.client.capture_file import CaptureFile
 from agentctl.client.credentials import Credentials
 from agentctl.client.remote import user_message
+from agentctl.client.saving import CaptureFile
 from agentctl.client.transport import Chunk
 from agentctl.errors import AuthenticationError, UsageError
 from agentctl.printable import StreamRedactor

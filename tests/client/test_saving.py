@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentctl.client.capture_file import CaptureFile
-from agentctl.client.saving import safe_name, save_files
+from agentctl.client.saving import CaptureFile, safe_name, save_files
 from agentctl.errors import AgentctlError
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part
 from agentctl.transcript.reply import Reply

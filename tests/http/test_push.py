@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from agentctl.http.webhook_rules import is_public
+from agentctl.http.push import is_public
 from tests.support.processes import AGENTCTL, LAB_AGENT, eventually
 from tests.support.receiver import Receiver
 from tests.support.wire import refused, text_in, unwrap
@@ -128,3 +128,12 @@ def test_only_global_addresses_count_as_public():
     private += " ::1 :: fe80::1%eth0 fd00::1 fec0::1 ff02::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::a00:1 2002:a00:1::"
     assert [address for address in private.split() if is_public(address)] == []
     assert all(map(is_public, ["93.184.216.34", "2606:2800:220:1::1", "::ffff:93.184.216.34"]))
+
+
+def test_the_news_that_a_task_ended_is_retried_for_longer_than_the_rest(serve, version):
+    no_waits = "from agentctl.http import push\npush.RETRY_DELAYS, push.LAST_RETRY_DELAYS = (0,), (0,) * 9\n"
+    client = serve(LAB_AGENT + no_waits, env=PUSH).client(version)
+    with Receiver(lambda _: (503 if len(receiver.requests) < 10 else 200, {}, "")) as receiver:
+        client.send("hello", configuration=inline(client, receiver.url))
+        results = delivered(receiver, version, until="completed")
+    assert [result.text for result in results if result.text] == ["hello"]

@@ -7,7 +7,7 @@ from agentctl.playground.blocks import MAX_MARKDOWN
 from agentctl.playground.recording import Recording
 from agentctl.protocol.log import Effect, Received
 from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Token
-from agentctl.protocol.sensespace import Card
+from agentctl.protocol.sensespace import SenseSpaceCard
 from agentctl.store.records import TaskRow
 
 RECEIVED = Received(Message("m", "user", [Part("text", "hi")], "t", "c"), 1)
@@ -26,7 +26,7 @@ def artifact(text, append=False, **fields):
 
 
 def card(result):
-    return ArtifactUpdate("t", "c", Card("a", "tool", {"tool": "search", "result": result}).as_artifact())
+    return ArtifactUpdate("t", "c", SenseSpaceCard("a", "tool", {"tool": "search", "result": result}).as_artifact())
 
 
 def recorded(*batches):

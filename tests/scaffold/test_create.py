@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from packaging.utils import canonicalize_name
 
 from agentctl.errors import AgentctlError, UsageError
+from agentctl.scaffold.commands import next_steps
 from agentctl.scaffold.create import slug_of
-from agentctl.scaffold.next_steps import next_steps
 from tests.support.wheel import ROOT
 
 

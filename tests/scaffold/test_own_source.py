@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from agentctl.scaffold.commands import install_command
 from agentctl.scaffold.own_source import url_in
-from agentctl.scaffold.shell import install_command
 from tests.support.wheel import ROOT
 
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}

@@ -19,7 +19,7 @@ from agentctl.playground.recording import Recordings
 from agentctl.protocol.model import Part
 from agentctl.protocol.wire.versions import CODECS
 from agentctl.runtime.local import LocalAgent
-from agentctl.testing.run import Run
+from agentctl.testing.client import Run
 from agentctl.transcript.reply import Reply
 from agentctl.transcript.task import MAX_REPEATED_TEXT
 from tests.support import scripted_agent

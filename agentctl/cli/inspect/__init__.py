@@ -33,7 +33,7 @@ def inspect(options: InspectOptions) -> None:
         raise UsageError(f"--save would write frames over {options.save}.", "Name a file such as capture.sse.")
     if kind.module == "local":
         enter_project_environment(find_target(options.target).project)
-    data_stream()  # from here on, what an agent prints goes to stderr
+    data_stream()  # From here on, what an agent prints goes to stderr.
     for flag in kind.idle_flags(options):
         warn(f"{flag} does nothing for {kind.name}.")
     if kind.module:

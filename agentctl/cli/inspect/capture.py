@@ -11,7 +11,7 @@ from typing import cast
 from agentctl.checks import CaptureChecker, Reading
 from agentctl.cli.inspect.options import InspectOptions
 from agentctl.cli.views.report import Report
-from agentctl.client.capture_file import CaptureFile
+from agentctl.client.saving import CaptureFile
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.protocol.wire.frames import as_frame
 
@@ -19,7 +19,7 @@ _CHUNK_BYTES = 2**16
 
 
 def read(options: InspectOptions, report: Report, resources: ExitStack) -> None:
-    """Whatever form it has, its frames are passed on as plain SSE."""
+    """Read a capture in any form, and pass its frames on as plain SSE."""
     name = options.target or "-"
     file = resources.enter_context(_open(name, options.save))
     copy = resources.enter_context(CaptureFile(options.save))

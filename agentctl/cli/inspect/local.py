@@ -9,7 +9,7 @@ from agentctl.cli.client_options import read_timeout
 from agentctl.cli.inspect.conversation import OwnFrames, Script
 from agentctl.cli.inspect.options import InspectOptions
 from agentctl.cli.views.report import Report
-from agentctl.client.capture_file import CaptureFile
+from agentctl.client.saving import CaptureFile
 from agentctl.errors import AgentctlError, AuthorError, TimedOutError
 from agentctl.loader import load_server
 from agentctl.project import find_target

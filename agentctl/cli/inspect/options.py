@@ -7,7 +7,16 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from typer import Argument, Option
 
-from agentctl.cli.client_options import ApiKey, Bearer, Data, Extension, File, Header, MessageMetadata, Timeout
+from agentctl.cli.client_options import (
+    ApiKeyOption,
+    BearerOption,
+    DataOption,
+    ExtensionOption,
+    FileOption,
+    HeaderOption,
+    MessageMetadataOption,
+    TimeoutOption,
+)
 from agentctl.errors import UsageError
 from agentctl.project import Project
 
@@ -28,9 +37,9 @@ class InspectOptions(NamedTuple):
         str | None, Option("--message", "-m", metavar="TEXT", help="What to send. Default: the card's first example.")
     ] = None
     reply: Annotated[list[str] | None, Option(metavar="TEXT", help="Answer a question. Repeatable.")] = None
-    file: File = None
-    data: Data = None
-    message_metadata: MessageMetadata = None
+    file: FileOption = None
+    data: DataOption = None
+    message_metadata: MessageMetadataOption = None
     catalog: Annotated[bool, _option("Other targets", "Every yield type and its frames.", "--catalog")] = False
     last: Annotated[bool, _option("Other targets", "The newest task that `dev` has stored.", "--last")] = False
     task_id: Annotated[
@@ -49,11 +58,11 @@ class InspectOptions(NamedTuple):
     check: Annotated[bool, _option("Checks", "Print only the findings.", "--check")] = False
     strict: Annotated[bool, _option("Checks", "Fail on warnings too.", "--strict")] = False
     partial: Annotated[bool, _option("Checks", "The capture is a fragment, as from `emit`.", "--partial")] = False
-    header: Header = None
-    bearer: Bearer = None
-    api_key: ApiKey = None
-    timeout: Timeout = None
-    extension: Extension = None
+    header: HeaderOption = None
+    bearer: BearerOption = None
+    api_key: ApiKeyOption = None
+    timeout: TimeoutOption = None
+    extension: ExtensionOption = None
     context_id: Annotated[str | None, _option("Connection", "Go on with this conversation.", metavar="ID")] = None
 
 
@@ -64,8 +73,8 @@ _SENDING = {"message", "reply", "file", "data", "message_metadata", "extension",
 
 class TargetKind(NamedTuple):
     name: str
-    module: str | None  # that reads it. The catalog is only shown
-    takes: set[str]  # of the options that are not for every kind
+    module: str | None  # This module reads the target. The catalog has none.
+    takes: set[str]  # These are the options that only some kinds take.
 
     def idle_flags(self, options: InspectOptions) -> list[str]:
         others = {name for kind in _KINDS for name in kind.takes} - self.takes
@@ -97,7 +106,7 @@ def kind_of(options: InspectOptions) -> TargetKind:
 
 
 def _is_capture(target: str) -> bool:
-    """Any file that is not Python. One that is missing goes by its name, so that the error speaks of a file."""
+    """Return True for a file that is not Python. A missing one goes by its name, so the error speaks of a file."""
     if os.path.exists(target):  # noqa: PTH110  (Path.exists raises for a name that is too long)
         return not (Path(target).is_dir() or target.lower().endswith(".py"))
     return target == "-" or bool(_CAPTURE_NAME.search(target))

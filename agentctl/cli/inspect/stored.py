@@ -7,7 +7,7 @@ from pathlib import Path
 from agentctl.cli.inspect.conversation import OwnFrames, warn_if_failed
 from agentctl.cli.inspect.options import InspectOptions
 from agentctl.cli.views.report import Report
-from agentctl.client.capture_file import CaptureFile
+from agentctl.client.saving import CaptureFile
 from agentctl.errors import AgentctlError, UsageError
 from agentctl.project import find_target, target_of_file
 from agentctl.protocol.log import Entry

@@ -54,7 +54,7 @@ class _LineWriter:
             self._stream.write(line + "\n")
 
     def print(self, task_id: str, *columns: tuple[str, str]) -> None:
-        """Each column is a text and its style. The line is cut to the terminal's width."""
+        """Print one line, cut to the terminal's width. Each column is a text and its style."""
         room = self._console.width - 14 if self._console.is_terminal else 160
         line = Style.parse("dim").render(f"{time.strftime('%H:%M:%S')} {task_id[-4:]:>4}", color_system=self._colors)
         for text, style in columns:
@@ -66,7 +66,7 @@ class _LineWriter:
         self._write(line)
 
 
-_FOLD_SECONDS = 1  # the longest that a yield goes unshown while more of its kind keep coming
+_FOLD_SECONDS = 1  # A yield goes unshown for at most this long while more of its kind keep coming.
 
 
 @dataclass
@@ -95,7 +95,7 @@ class RequestLog(WorkerObserver):
         self._detail = detail
         self._tasks: dict[str, _TaskLog] = {}
         self._folding: set[str] = set()
-        self._lock = threading.RLock()  # a sync agent prints from its own thread
+        self._lock = threading.RLock()  # A sync agent prints from its own thread.
         self._timer: asyncio.TimerHandle | None = None
         self._lines = _LineWriter(before_other_output=self._flush_all)
 
@@ -134,7 +134,8 @@ class RequestLog(WorkerObserver):
             self._flush(task_id)
             state, seconds = event.status.state, time.monotonic() - task.started
             took = f"in {duration(seconds)}"
-            message = None if event.origin or event.traceback else event.status.message  # those are shown already
+            # A yield's message and a failure's are shown already.
+            message = None if event.origin or event.traceback else event.status.message
             reason = summarize_parts(message.parts) if message else ""
             self._lines.print(task_id, (f"  {state}", f"bold {STATE_STYLES[state]}"), (took, "dim"), (reason, ""))
 

@@ -49,7 +49,7 @@ class StatusLines:
         err().print(safe(time.strftime("%H:%M:%S"), "dim"), safe(label, style), safe(text), soft_wrap=True)
 
     def _show_banner(self, status: DevStatus | None) -> bool:
-        """Once, as soon as there is something to say."""
+        """Show the banner once, as soon as there is something to say."""
         if self._has_banner:
             return False
         self._has_banner = True

@@ -17,7 +17,7 @@ _MARKS = {"error": ("✗", "red"), "warning": ("▲", "yellow"), "note": ("•",
 
 
 def draw_finding(finding: "Finding") -> RenderableType:
-    """Its severity, name and place on one line, then the cause, then the fix."""
+    """Draw a finding's severity, name and place on one line, then the cause, then the fix."""
     mark, style = _MARKS[finding.severity]
     origin = f"{finding.origin.file}:{finding.origin.line}" if finding.origin else ""
     place = " · ".join(filter(None, [f"frame {finding.frame}" if finding.frame else "", finding.path, origin]))
@@ -28,13 +28,13 @@ def draw_finding(finding: "Finding") -> RenderableType:
 
 
 def show_findings(console: Console, findings: Iterable["Finding"]) -> None:
-    """In a pipe or a log file, lines are left whole so that they can be searched."""
+    """Print findings. In a pipe or a log file, lines are left whole so that they can be searched."""
     for finding in findings:
         console.print(draw_finding(finding), soft_wrap=not console.is_terminal)
 
 
 def draw_tally(errors: int, warnings: int, subject: str) -> RenderableType:
-    """Such as: 1 error and 2 warnings in 40 frames."""
+    """Draw a count such as "1 error and 2 warnings in 40 frames"."""
     numbers = [count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number]
     mark, style = _MARKS["error"] if errors else _MARKS["warning"] if warnings else ("✓", "green")
     return Fitted(

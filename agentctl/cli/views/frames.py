@@ -17,7 +17,7 @@ from agentctl.protocol.sensespace import PLACEHOLDER
 from agentctl.transcript.summary import summarize
 
 _RAIL = "cyan"
-_SIDE_BY_SIDE = 150  # columns, from which a frame's JSON goes beside its headline
+_SIDE_BY_SIDE = 150  # From this many columns on, a frame's JSON goes beside its headline.
 _HEADLINE_WIDTH = 50
 END_OF_YIELD = Text("╰─", _RAIL)
 
@@ -47,7 +47,7 @@ class Source:
 
 
 @dataclass
-class Railed:
+class Indented:
     """Indents what it holds, with `label` in the margin, and with the rail if `is_yielded`."""
 
     renderable: RenderableType
@@ -78,7 +78,7 @@ class FrameView:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         label = str(self.number or "⋮")
         lines = self._lines(console, max(options.max_width - 2 - max(len(label), 3), 8))
-        yield Railed(Group(*lines), self.is_yielded, label)
+        yield Indented(Group(*lines), self.is_yielded, label)
 
     def _lines(self, console: Console, width: int) -> Iterator[RenderableType]:
         title, timing = self.headline.copy(), Text(self.timing, "dim")
@@ -89,9 +89,9 @@ class FrameView:
             yield from [self.body] if self.body else ()
             return
         right = self.body.lines(width - _HEADLINE_WIDTH - 3, console)
-        kind, _, gist = title.plain.partition("  ")
+        kind, _, summary = title.plain.partition("  ")
         first = Text("  ").join([title[: len(kind)], timing])
-        rest = title[len(kind) + 2 :].wrap(console, _HEADLINE_WIDTH, overflow="fold") if gist else ()
+        rest = title[len(kind) + 2 :].wrap(console, _HEADLINE_WIDTH, overflow="fold") if summary else ()
         left = [first, *rest]
         for position, line in enumerate(right):
             cell = left[position] if position < len(left) else Text()

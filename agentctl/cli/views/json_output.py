@@ -36,7 +36,7 @@ def print_json(value: object, indent: int | None = 2) -> None:
 
 @contextmanager
 def errors_as_json(is_wanted: bool) -> Iterator[None]:
-    """Scripts that read stdout get the official CLI specification's error object there."""
+    """Print an error to stdout too, as the object that the official CLI specification defines."""
     try:
         yield
     except AgentctlError as error:

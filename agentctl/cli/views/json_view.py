@@ -24,19 +24,19 @@ _FIELD_STYLES = {
     "artifactId": "magenta",
 }
 
-Span = tuple[str, str]  # text and style
+StyledText = tuple[str, str]  # This is a text and its style.
 
 
 class _Node(NamedTuple):
     """A value with its key. `members` is empty for one that cannot be broken over lines."""
 
-    head: list[Span]
+    head: list[StyledText]
     members: list["_Node"]
-    tail: list[Span]
+    tail: list[StyledText]
     width: int
     stands_alone: bool = False
 
-    def flat(self) -> Iterator[Span]:
+    def flat(self) -> Iterator[StyledText]:
         yield from self.head
         for position, member in enumerate(self.members):
             if position:
@@ -92,7 +92,7 @@ class JsonView:
         return f'{quoted[:-1]}…" ({len(text):,} characters)' if is_long else quoted
 
     def lines(self, width: int, console: Console) -> list[Text]:
-        rows: list[list[Span]] = [[]]
+        rows: list[list[StyledText]] = [[]]
         _lay_out(self._root, rows, 0, width, 0)
         lines = []
         for row in rows:
@@ -108,11 +108,11 @@ class JsonView:
         return Measurement(widest, widest)
 
 
-def _width(spans: list[Span]) -> int:
+def _width(spans: list[StyledText]) -> int:
     return sum(cell_len(text) for text, _ in spans)
 
 
-def _lay_out(node: _Node, rows: list[list[Span]], indent: int, width: int, trailing: int) -> None:
+def _lay_out(node: _Node, rows: list[list[StyledText]], indent: int, width: int, trailing: int) -> None:
     """Add `node` to the last row, and to more if it must break. `trailing` is the room that closers will need."""
     if not node.members or _width(rows[-1]) + node.width + trailing <= width:
         rows[-1] += node.flat()
@@ -142,7 +142,7 @@ def _lay_out(node: _Node, rows: list[list[Span]], indent: int, width: int, trail
 
 
 def _hang(line: Text, width: int, console: Console) -> list[Text]:
-    """A row with a long string, wrapped under its own indent."""
+    """Wrap a row that has a long string, keeping its indent."""
     indent = min(len(line) - len(line.plain.lstrip()), width // 2)
     first, *rest = line[indent:].wrap(console, max(width - indent - 2, 4), overflow="fold")
     return [Text(" " * indent) + first, *(Text(" " * (indent + 2)) + piece for piece in rest)]

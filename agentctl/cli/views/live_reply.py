@@ -13,7 +13,7 @@ from agentctl.client.remote import Answers
 from agentctl.client.saving import save_files
 from agentctl.printable import printable, redactor
 from agentctl.protocol.model import WAITING, Artifact, ArtifactUpdate, Message, Part, Result
-from agentctl.protocol.sensespace import Card, card_in, split_placeholders
+from agentctl.protocol.sensespace import SenseSpaceCard, card_in, split_placeholders
 from agentctl.transcript.reply import Block, News, Reply, Step, Unresolved
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class LiveLayout:
         self._held = ""  # This may be the start of a placeholder.
         self._current: str | None = None  # This is the id of the artifact that is being shown.
         self._placed: set[str] = set()
-        self._unplaced: dict[str, Card] = {}
+        self._unplaced: dict[str, SenseSpaceCard] = {}
         self._shown: set[str] = set()
         self._replaced: set[str] = set()
 
@@ -217,7 +217,7 @@ class MarkdownWriter(PlainWriter):
         from rich.live import Live
 
         super().__init__()
-        self._lines: list[str] = []  # of the unfinished block
+        self._lines: list[str] = []  # These are the lines of the unfinished block.
         self._line: list[str] = []
         self._fence = ""
         self._has_written = False
@@ -293,7 +293,7 @@ class MarkdownWriter(PlainWriter):
 
 
 def _lay_out(text: str, markdown: bool = True) -> "list[list[Segment]]":
-    """Without the blank lines that Rich puts around some blocks."""
+    """Render text as lines, without the blank ones that Rich puts around some blocks."""
     from agentctl.cli.views.reply import draw_block
 
     lines = out().render_lines(draw_block(text, markdown), pad=False)

@@ -20,7 +20,7 @@ from agentctl.checks import Finding
 from agentctl.cli.terminal import STATE_STYLES, duration, out, safe
 from agentctl.cli.views.canvas import Fitted, count
 from agentctl.cli.views.findings import draw_finding
-from agentctl.cli.views.frames import END_OF_YIELD, FrameView, Railed, Source, headline, one_line
+from agentctl.cli.views.frames import END_OF_YIELD, FrameView, Indented, Source, headline, one_line
 from agentctl.cli.views.json_view import JsonView
 from agentctl.cli.views.reply import draw_reply
 from agentctl.cli.views.report import Pace, Report, Seen
@@ -37,8 +37,8 @@ from agentctl.protocol.model import (
 from agentctl.transcript.reply import Reply
 from agentctl.transcript.summary import summarize_parts
 
-_IN_FULL = 12  # frames of one sort from one yield; of tokens and chunks, only the first
-_BRIEF = 3  # repeats in a row that get a line each, before the rest fold
+_IN_FULL = 12  # A yield shows this many frames of one sort in full. Tokens and chunks show only the first.
+_BRIEF = 3  # This many repeats in a row get a line each, and the rest fold.
 _PREVIEW = 200
 
 
@@ -81,7 +81,7 @@ class FrameFolder:
         self._repeats = 0
 
     def room_for(self, seen: Seen) -> Literal["full", "brief", "folded"]:
-        """A folded frame is added to `fold`, which the caller takes away before it draws another."""
+        """Return how to show a frame. A folded one is added to `fold`, which the caller must draw first."""
         sort, parts = _sort_of(seen)
         key = seen.place, sort
         self._counts[key] += 1
@@ -102,7 +102,7 @@ class FrameFolder:
 
 
 _MAX_TURNS = 100
-_REPLY_BYTES = 16 * 2**20  # of a turn's frames, that are joined into what the user sees
+_REPLY_BYTES = 16 * 2**20  # At most this much of a turn's frames is joined into what the user sees.
 _REPLY_CHARACTERS = 20_000
 _READABLE_WIDTH = 100
 _ERASE_LINE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
@@ -114,7 +114,7 @@ class ReadingReport(Report):
         self._console = out()
         self._is_ours = False
         self._turn_count = 0
-        self._place = ""  # of the yield whose rail is open
+        self._place = ""  # This is the file and line of the yield whose frames are being drawn.
         self._folder = FrameFolder()
         self._reply: Reply | None = None
         self._reply_bytes = 0
@@ -153,12 +153,12 @@ class ReadingReport(Report):
         timing = "" if seen.gap is None else f"+{duration(seen.gap)}"
         self._print(FrameView(seen.number, title, document, bool(seen.origin), timing))
         for finding in seen.findings:
-            self._print(Railed(Constrain(draw_finding(finding), _READABLE_WIDTH), bool(seen.origin)))
+            self._print(Indented(Constrain(draw_finding(finding), _READABLE_WIDTH), bool(seen.origin)))
 
     def card(self, card: JsonObject) -> None:
         super().card(card)
-        if self._turn_count and self.cards <= _MAX_TURNS:  # a running agent's card is in the heading
-            self._print(Text("     agent card", "bold"), Railed(JsonView(card, is_cut=True)))
+        if self._turn_count and self.cards <= _MAX_TURNS:  # A running agent's card is already in the heading.
+            self._print(Text("     agent card", "bold"), Indented(JsonView(card, is_cut=True)))
 
     def found(self, findings: list[Finding]) -> None:
         super().found(findings)
@@ -225,7 +225,7 @@ class ReadingReport(Report):
             self._print(view)
 
     def _count_live(self, gap: float | None) -> None:
-        """While a running agent's tokens fold, their line counts up."""
+        """Update the count of folded tokens as a running agent sends them."""
         self._since_counter += gap or 0
         if self._since_counter > 0.05 and self._console.is_terminal and not self._console.is_dumb_terminal:
             self._since_counter, self._has_counter = 0, True

@@ -13,19 +13,19 @@ from agentctl.cli.views.canvas import Fitted, size
 from agentctl.cli.views.json_view import JsonView
 from agentctl.printable import printable
 from agentctl.protocol.model import WAITING, Artifact, Part
-from agentctl.protocol.sensespace import Card
+from agentctl.protocol.sensespace import SenseSpaceCard
 from agentctl.protocol.wire.jsonrpc import dump
 from agentctl.transcript.reply import Block, Reply, Unresolved
 
 # Without HTML, because Rich would drop the tags and what they enclose.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-_MAX_MARKDOWN = 50_000  # characters; laying out more takes seconds
-_MAX_BLOCKS = 100  # where there is a limit
+_MAX_MARKDOWN = 50_000  # Laying out more characters than this takes seconds.
+_MAX_BLOCKS = 100  # This applies only to a view that has a limit.
 _CARD_COLOURS = {"tool": "cyan", "miniapp": "magenta", "payment": "green"}
 
 
 def draw_reply(reply: Reply, markdown: bool = True, limit: int | None = None) -> RenderableType:
-    """Its blocks, then its question or why it failed. A `limit` on each text cuts all else short too."""
+    """Draw a reply, then its question or why it failed. A `limit` on each text cuts all else short too."""
     blocks = [block for block in reply.blocks() if not isinstance(block, str) or block.strip()]
     notice = [draw_notice(reply)] if reply.notice or reply.state in WAITING else []
     steps = [draw_step(said.part.text[:limit].strip()) for said in reply.steps[: _MAX_BLOCKS if limit else None]]
@@ -37,7 +37,7 @@ def draw_step(text: str) -> RenderableType:
 
 
 def draw_notice(reply: Reply) -> RenderableType:
-    """The question of a waiting task, or why a task did not complete."""
+    """Draw the question of a waiting task, or why a task did not complete."""
     style, parts = STATE_STYLES.get(reply.state, ""), reply.notice.parts if reply.notice else []
     text = "\n".join(part.text for part in parts if part.kind == "text")
     label = {"input-required": "?", "auth-required": "sign in:"}.get(reply.state, f"{reply.state}:")
@@ -53,7 +53,7 @@ def _block(block: Block, markdown: bool, limit: int | None) -> RenderableType:
     match block:
         case str():
             return _text(block.strip("\n").removeprefix(" ") if not block.startswith("  ") else block, markdown, limit)
-        case Card():
+        case SenseSpaceCard():
             return _card(block, limit)
         case Unresolved():
             return safe(f"<artifact>{block.artifact_id}</artifact> (no such artifact)", "red")
@@ -81,15 +81,15 @@ def _text(text: str, markdown: bool, limit: int | None) -> RenderableType:
         return Group(_text(text[:limit], markdown, None), Text(f"… {len(text) - limit:,} more characters", "dim"))
     if not markdown or len(text) > _MAX_MARKDOWN:
         return safe(text)
-    drawn = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # a link shows where it leads
+    drawn = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # A link shows where it leads.
     drawn.parsed = _MARKDOWN.parse(printable(text))
     for token in (child for parent in drawn.parsed for child in parent.children or ()):
-        if token.type == "softbreak":  # in a chat, a new line is a new line
+        if token.type == "softbreak":  # In a chat, a new line is a new line.
             token.type = "hardbreak"
     return drawn
 
 
-def _card(card: Card, limit: int | None) -> RenderableType:
+def _card(card: SenseSpaceCard, limit: int | None) -> RenderableType:
     arguments: list[RenderableType] = []
     match card.type, card.payload:
         case "tool", {"tool": title, "result": body, **rest} if rest.keys() <= {"args"}:

@@ -21,7 +21,7 @@ class Seen(NamedTuple):
     result: Result | None
     findings: list[Finding]
     origin: Origin | None = None
-    gap: float | None = None  # seconds since the frame before it, or since the request
+    gap: float | None = None  # This is in seconds since the frame before it, or since the request.
 
     @property
     def place(self) -> str:
@@ -73,16 +73,16 @@ class Report:
         return sum(finding.severity == severity for finding in self.findings)
 
     def start(self, name: str, place: str, is_ours: bool = False) -> None:
-        """`is_ours` says that agentctl made the frames, so those with no origin are the server's own."""
+        """Begin the report. With `is_ours`, agentctl made the frames, so those with no origin are the server's."""
 
     def begin_turn(self, said: list[Part] | None = None) -> None:
-        """`said` is the client's message, where it is known."""
+        """Begin a turn. `said` is the client's message, where it is known."""
 
     def wire(self, data: bytes) -> None:
-        """Bytes as a client gets them."""
+        """Take the bytes as a client gets them."""
 
     def flush(self) -> None:
-        """Nothing more is at hand for now."""
+        """Show what is buffered, because nothing more has come for now."""
 
     def frame(self, seen: Seen) -> None:
         self.frames = seen.number
@@ -92,11 +92,11 @@ class Report:
         self.cards += 1
 
     def found(self, findings: list[Finding]) -> None:
-        """Findings that belong to no one frame, or to an earlier one."""
+        """Take findings that belong to no one frame, or to an earlier one."""
         self.findings += findings
 
     def reading(self, reading: Reading, gap: float | None = None) -> None:
-        """Whatever was read from bytes that came from elsewhere."""
+        """Take a frame, a card or findings that were read from a capture or a running agent."""
         if reading.number:
             self.frame(Seen(reading.number, reading.data, reading.result, reading.findings, None, gap))
             return
@@ -108,11 +108,11 @@ class Report:
         pass
 
     def remark(self, text: str, is_warning: bool = False) -> None:
-        """Something to say on stderr at the end."""
+        """Keep a line to say on stderr at the end."""
         self._remarks.append((text, is_warning))
 
     def finish(self, failure: str | None = None) -> None:
-        """`failure` is what kept the inspection from its end, or what the agent raised."""
+        """End the report. `failure` is what stopped the inspection, or what the agent raised."""
         self._conclude(failure)
         for text, is_warning in self._remarks:
             (warn if is_warning else note)(text)

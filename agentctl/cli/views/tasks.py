@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 
 
 def command_for(address: str | None, *words: str) -> str:
-    """A command for the same agent, ready to paste. Credentials are left out."""
+    """Return a command for the same agent, ready to paste. Credentials are left out."""
     if address and not os.path.isfile(address):  # noqa: PTH113  (Path.is_file raises for a long URL)
         address = without_secrets(as_url(address))
     agent = ["-a", address] if address else []
-    if words[0] == "task" and words[-1].startswith("-"):  # an id that looks like an option
+    if words[0] == "task" and words[-1].startswith("-"):  # This id looks like an option.
         return shlex.join(["agentctl", *words[:-1], *agent, "--", words[-1]])
     return shlex.join(["agentctl", *words, *agent])
 
@@ -37,7 +37,7 @@ def ids_of(reply: Reply) -> list[str]:
 
 
 def show_ids(result: Result) -> None:
-    """On stdout, for commands whose result they are."""
+    """Print the ids on stdout, for commands whose result they are."""
     reply = Reply()
     reply.add(result)
     print(printable("\n".join(ids_of(reply))), file=data_stream(), flush=True)
@@ -54,7 +54,7 @@ def next_step(reply: Reply, address: str | None, streams: bool) -> str | None:
 
 @contextmanager
 def footer(reply: Reply, address: str | None, streams: bool, with_ids: bool = True) -> Iterator[None]:
-    """The ids and the next step, also after a failure or Ctrl-C, when they matter most."""
+    """Print the ids and the next step on leaving, also after a failure or Ctrl-C."""
     try:
         yield
     finally:

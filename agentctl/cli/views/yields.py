@@ -16,10 +16,12 @@ from agentctl.protocol.model import Version
 from agentctl.protocol.wire.frames import Frame
 from agentctl.protocol.wire.jsonrpc import dump
 
-Yielded = tuple[str | None, list[Frame]]  # a yield's source, or None for what the server adds, and the frames
+YieldFrames = tuple[
+    str | None, list[Frame]
+]  # This is a yield's source, or None for what the server adds, and its frames.
 
 
-def show_yields(steps: list[Yielded]) -> None:
+def show_yields(steps: list[YieldFrames]) -> None:
     needed = imports([source for source, _ in steps if source])
     heading = [python("\n".join(needed)), Text()] if needed else []
     drawn = _steps([(source and statement(source), frames) for source, frames in steps], short_ids=False)
@@ -33,7 +35,7 @@ def show_yield_types(version: Version) -> None:
     out().print(Text.assemble("Try your own values: ", ("agentctl emit KIND VALUE --pretty", "bold")))
 
 
-def _steps(steps: list[Yielded], short_ids: bool) -> Iterable[RenderableType]:
+def _steps(steps: list[YieldFrames], short_ids: bool) -> Iterable[RenderableType]:
     number = 0
     for source, frames in steps:
         if source:
@@ -49,7 +51,7 @@ def _steps(steps: list[Yielded], short_ids: bool) -> Iterable[RenderableType]:
 
 
 def show_catalog(version: Version, form: str) -> None:
-    """As exact SSE with a comment above each type, as JSON with a line for each, or `pretty`."""
+    """Print every yield type: as exact SSE with a comment above each, as a line of JSON each, or `pretty`."""
     if form == "pretty":
         show_yield_types(version)
         return

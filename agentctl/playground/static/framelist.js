@@ -75,7 +75,7 @@ function paint(rows, offset) {
 }
 
 function drawLine({ turn, number }) {
-  const { kind, gist, place, elapsed, time, severity } = lineOf({ turn, number });
+  const { kind, summary, place, elapsed, time, severity } = lineOf({ turn, number });
   const version = state.version && state.version !== turn.version ? `sent as ${turn.version}` : `A2A ${turn.version}`;
   return h(
     `div.row.${kind}`,
@@ -88,9 +88,9 @@ function drawLine({ turn, number }) {
     h("span.number", number ? `${number}` : "→"),
     h("span.kind", kind),
     h(
-      "span.gist.clipped",
+      "span.summary.clipped",
       severity && h(`span.${severity}`, { title: `A check has a ${severity}` }, icon("warning")),
-      gist,
+      summary,
     ),
     h("span.place.clipped", { title: place ?? "" }, number ? place : version),
     h("span.time", time ? moment(time) : elapsed != null && duration(elapsed)),

@@ -38,7 +38,7 @@ class EventParser:
     """Gathers the data of one event at a time. Its other fields mean nothing in A2A."""
 
     def __init__(self) -> None:
-        self.size = 0  # of the event so far, and 0 between events
+        self.size = 0  # This is the size of the event so far, and 0 between events.
         self._data = bytearray()
         self._lines = 0
         self._flaw: Flaw | None = None
@@ -81,7 +81,7 @@ class EventParser:
 
 
 MAX_FRAME_BYTES = 64 * 2**20
-_SHORT_LINE = 2**16  # a line of JSON up to this long is tried whole, which is quicker than scanning it
+_SHORT_LINE = 2**16  # A line of JSON up to this long is tried whole, which is quicker than scanning it.
 
 # An array's own punctuation is passed over, so its items are read one by one, like JSON Lines.
 _GAP = re.compile(rb"(?:[\s,\[\]]|\xef\xbb\xbf)*+")
@@ -151,14 +151,14 @@ class CaptureReader:
     def __init__(self, limit: int = MAX_FRAME_BYTES) -> None:
         self._limit = limit
         self._buffer = bytearray()
-        self._searched = 0  # this much of the buffer holds no line ending
+        self._searched = 0  # This much of the buffer holds no line ending.
         self._after_cr = False
         self._events = EventParser()
         self._object: _ObjectScanner | None = None
         self._head: Head | None = None
 
     def feed(self, chunk: bytes) -> Iterator[Piece]:
-        """Raises AgentctlError for a frame past the limit."""
+        """Give the pieces that a chunk completes. Raises AgentctlError for a frame past the limit."""
         if not chunk:
             return
         is_split_crlf, self._after_cr = self._after_cr and chunk[0] == _NEWLINE, chunk.endswith(b"\r")
@@ -210,7 +210,7 @@ class CaptureReader:
                 self._searched = len(buffer) - at
                 break
             if is_between and buffer.startswith(b"data: {", at) and buffer.startswith(b"}\n\n", end - 1):
-                yield Document(bytes(buffer[at + 6 : end]), True)  # nearly every frame, so it takes the short way
+                yield Document(bytes(buffer[at + 6 : end]), True)  # Nearly every frame looks like this.
                 at = end + 2
             else:
                 piece, is_used = self._read_line(bytes(buffer[at:end]))
@@ -220,7 +220,7 @@ class CaptureReader:
         del buffer[:at]
 
     def _read_line(self, line: bytes) -> tuple[Piece | None, bool]:
-        """The piece that a line ends, and False if the line starts the next piece and must be read again."""
+        """Return the piece that a line ends, and False if the line starts the next piece and must be read again."""
         if head := self._head:
             if not (header := _HEADER.match(line)):
                 self._head = None

@@ -32,8 +32,8 @@ def present(**fields: object) -> JsonObject:
 class Codec(ABC):
     version: ClassVar[Version]
     extensions_header: ClassVar[str]
-    shapes: ClassVar[dict[str, Any]]  # by the name of what each reads, such as "message"
-    methods: ClassVar[dict[str, tuple[str, Any]]]  # wire name -> operation, and the shape of its params
+    shapes: ClassVar[dict[str, Any]]  # Each key names what its shape reads, such as "message".
+    methods: ClassVar[dict[str, tuple[str, Any]]]  # Each wire name maps to its operation and the shape of its params.
 
     # Writing
 
@@ -57,7 +57,7 @@ class Codec(ABC):
 
     @abstractmethod
     def wrap(self, name: str, body: JsonObject) -> JsonObject:
-        """`body` as the result of a send, or of one frame of a stream."""
+        """Return `body` as the result of a send, or of one frame of a stream."""
 
     @abstractmethod
     def error(self, error: ProtocolError) -> JsonObject: ...
@@ -144,7 +144,7 @@ class Codec(ABC):
         )
 
     def call(self, call: calls.Send | calls.Get | calls.List | calls.Cancel | calls.Subscribe) -> tuple[str, object]:
-        """The method and params that a client sends."""
+        """Return the method and params that a client sends."""
         operation = type(call).__name__.lower()
         if isinstance(call, calls.Send):
             operation = "stream" if call.stream else "send"
@@ -167,7 +167,7 @@ class Codec(ABC):
     # Reading
 
     def read(self, name: str, value: object) -> Any:
-        """The model of JSON that holds a `name`. Raises ShapeError."""
+        """Return the model of JSON that holds a `name`. Raises ShapeError."""
         return read(value, self.shapes[name]).model()
 
     def read_call(self, request: Request) -> calls.Call:

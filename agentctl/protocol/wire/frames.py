@@ -59,7 +59,7 @@ class Framer:
 
 @cache
 def _template(codec: Codec, state: State | None) -> bytes:
-    """The commonest frames, a token's (no `state`) and a bare state's, as the codec writes them but with holes.
+    """Return a token's frame (no `state`) or a bare state's, as the codec writes it, with holes for what varies.
 
     A stream's own ids fill the named holes. That leaves holes for a token's id and text, and for the time.
     """

@@ -27,7 +27,7 @@ def parse_document(body: bytes, max_depth: int) -> Any:
 
 
 def id_of(document: object) -> RequestId:
-    """The id to answer with, even when the rest of the request is wrong."""
+    """Return the id to answer with, even when the rest of the request is wrong."""
     found = document.get("id") if isinstance(document, dict) else None
     return found if type(found) in (str, int, float) else None
 
@@ -47,7 +47,7 @@ def read_request(document: object) -> Request:
 
 
 def dump(value: object) -> bytes:
-    """Compact JSON in raw UTF-8."""
+    """Return compact JSON in raw UTF-8."""
     document = msgspec.json.encode(value)
     if document.isascii():
         return document

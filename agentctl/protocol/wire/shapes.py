@@ -74,7 +74,7 @@ def camel_case(key: str) -> str:
 
 
 def normalise(value: Any) -> Any:
-    """Protocol fields with snake_case keys and explicit nulls put right. Users' data stays as it is."""
+    """Correct snake_case keys and explicit nulls in protocol fields. Users' data stays as it is."""
     if type(value) is dict:
         return {
             camel_case(key) if "_" in key else key: item if type(item) is str or key in _USER_DATA else normalise(item)
@@ -211,7 +211,7 @@ class PageShape(Shape, Generic[P, R, S]):
 
 
 def by_name(part: Any, role: Any, state: Any) -> dict[str, Any]:
-    """The shapes of one version."""
+    """Return the shapes of one version, by the name of what each reads."""
     whole: dict[str, Any] = {
         "status": StatusShape,
         "task": TaskShape,

@@ -174,7 +174,7 @@ class Codec10(Codec):
 
     def artifact(self, artifact: Artifact) -> JsonObject:
         body = super().artifact(artifact)
-        body["parts"] = body["parts"] or [{"text": ""}]  # a closing chunk may have nothing left to say
+        body["parts"] = body["parts"] or [{"text": ""}]  # A closing chunk may have nothing left to say.
         return body
 
     def status_update(self, update: StatusUpdate) -> JsonObject:

@@ -13,7 +13,7 @@ OPERATIONS = {method: operation for codec in CODECS.values() for method, (operat
 
 
 def operation_of(document: object) -> str | None:
-    """What a request asks for, in either version and whatever else is wrong with it."""
+    """Return what a request asks for, in either version and whatever else is wrong with it."""
     method = document.get("method") if isinstance(document, dict) else None
     return OPERATIONS.get(method) if isinstance(method, str) else None
 
@@ -24,7 +24,7 @@ def is_streaming(document: object) -> bool:
 
 @lru_cache(maxsize=16)
 def codec_for(version: str) -> Codec | None:
-    """The codec for a version as headers and cards write it: patch numbers do not count, and empty means 0.3."""
+    """Return the codec for a version as headers and cards write it: patch numbers do not count, and empty means 0.3."""
     major_minor = ".".join(version.strip().split(".")[:2]) or "0.3"
     return next((codec for known, codec in CODECS.items() if known == major_minor), None)
 

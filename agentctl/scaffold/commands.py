@@ -1,8 +1,10 @@
-"""The commands that take a new project from here to running, on this machine."""
+"""The commands that take a project from here to running, written so that they work when pasted into a shell."""
 
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 from importlib.metadata import distributions
@@ -11,7 +13,31 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from agentctl.scaffold.create import Created
-from agentctl.scaffold.shell import command, pip_install
+from agentctl.scaffold.own_source import WHEEL_NAME, pack_wheel, source_url
+
+
+def command(*words: object) -> str:
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(list(map(str, words)))
+
+
+def install_command(python: Path) -> str:
+    """Return the command that installs this copy into `python`'s virtual environment, which may have no pip."""
+    if not (url := source_url()):
+        wheel = python.absolute().parents[1] / WHEEL_NAME
+        wheel.write_bytes(pack_wheel())
+        url = wheel.as_uri()
+    return pip_install(python, f"agentctl @ {url}")
+
+
+def pip_install(python: Path, *arguments: str) -> str:
+    install = command(python, "-m", "pip", "install", *arguments)
+    if any(python.parent.glob("pip*")):
+        return install
+    if shutil.which("uv"):
+        return command("uv", "pip", "install", "--python", python, *arguments)
+    return f"{command(python, '-m', 'ensurepip')} && {install}"
+
 
 _VENV = Path(".venv")
 _VENV_PYTHON = _VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
@@ -29,14 +55,14 @@ def next_steps(created: Created) -> list[str]:
         steps += _installation(created, has_venv)
         agentctl, pytest = (command(_VENV_PYTHON.with_name(name)) for name in ("agentctl", "pytest"))
     tests = [path for path in created.written if re.search(r"(^|/)test_[^/]*\.py$", path)]
-    if tests:  # a project that was here before has tests of its own, with needs of their own
+    if tests:  # A project that was here before has tests of its own, with needs of their own.
         steps.append(f"{pytest} {command(*tests)}" if folder == Path() else pytest)
     return [*steps, f"{agentctl} inspect --pretty", f"{agentctl} dev"]
 
 
 def _installation(created: Created, has_venv: bool) -> list[str]:
     wanted = created.requirements if "pyproject.toml" in created.kept else ["-e", "."]
-    if has_venv:  # only `new .` meets one, so the relative path is right
+    if has_venv:  # Only `new .` meets one, so the relative path is right.
         return [pip_install(_VENV_PYTHON, *wanted)]
     if shutil.which("uv"):
         make = command("uv", "venv", "--python", sys.executable, _VENV)
@@ -54,7 +80,7 @@ def _is_installed(requirement: str) -> bool:
 
 
 def _program(name: str) -> str:
-    """The bare name only if it finds this environment's program from any folder."""
+    """Return how to run one of this environment's programs: by its bare name if PATH finds it, or else by its path."""
     scripts, found = Path(sysconfig.get_path("scripts")), Path(shutil.which(name) or "")
     # `uv run` and `uvx` set UV, and put an environment on PATH for one command only.
     if found.is_absolute() and found.resolve().parent == scripts.resolve() and "UV" not in os.environ:
