@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import closing
 from statistics import median
 
@@ -21,6 +22,8 @@ _ONE_OPTION = 'import typer\napp = typer.Typer()\n@app.command()\ndef main(name:
 def _milliseconds(server, operation, params, expected, runs=21, token=""):
     times = []
     for _ in range(runs):
+        if "message" in params:  # The same id again would be a retry.
+            params["message"]["messageId"] = str(uuid.uuid4())
         response, seconds = load.exchange(server, load.request(server, operation, params, token=token))
         if expected not in response:
             raise RuntimeError(f"Expected {expected} in: {response[-400:]}")

@@ -8,7 +8,7 @@ import sys
 
 import alone
 import versus
-from servers import EVERYONE
+from servers import EVERYONE, VARIABLES
 
 _VERSUS = (versus.frames, versus.tasks, versus.start, versus.reload, versus.streams)
 _ALONE = (alone.scale, alone.yields, alone.modes, alone.large, alone.commands)
@@ -27,6 +27,7 @@ def main(names):
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
     for name in names or TABLES:
         header, *rows = TABLES[name]()
+        shutil.rmtree(VARIABLES["XDG_STATE_HOME"], ignore_errors=True)
         print(f"\n### {TABLES[name].__doc__}\n")
         for row in (header, ["---", *["--:"] * (len(header) - 1)], *rows):
             print(f"| {' | '.join(row)} |", flush=True)

@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 ENVIRONMENTS = HERE / ".venvs"
 # As on a user's machine: bytecode is cached, and output is buffered.
 VARIABLES = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "AGENTCTL"))}
+VARIABLES["XDG_STATE_HOME"] = str(ENVIRONMENTS / "state")  # Default stores go here, and not in the home folder.
 _UVICORN = ["uvicorn", "uvloop", "httptools", "watchfiles"]
 
 

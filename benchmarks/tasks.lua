@@ -1,6 +1,5 @@
 -- For wrk: posts $BODY, and counts the answers that hold all five tokens and a completed state.
 wrk.method = "POST"
-wrk.body = os.getenv("BODY")
 wrk.headers["Content-Type"] = "application/json"
 wrk.headers["A2A-Version"] = os.getenv("A2A_VERSION")
 
@@ -9,6 +8,15 @@ whole, broken = 0, 0
 
 function setup(thread)
   table.insert(threads, thread)
+end
+
+-- Each message has an id of its own, or a server could take it for a retry.
+local before, after = os.getenv("BODY"):match('^(.-"messageId": ".-)........(".*)$')
+local sent = 0
+
+function request()
+  sent = sent + 1
+  return wrk.format(nil, nil, nil, string.format("%s%08x%s", before, sent, after))
 end
 
 function response(status, headers, body)
