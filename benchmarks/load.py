@@ -96,5 +96,7 @@ async def hold_streams(server, streams, count, pause, patience):
         await asyncio.sleep(0.2)
     for transport, _ in connections:
         transport.abort()
-    made = ((arrived, stamp) for arrived, data in arrivals for stamp in re.findall(rb" at (\d+\.\d{6}) ", data))
+    # A token's text ends at its time, which tells it from an artifact that repeats them all.
+    token = re.compile(rb'"token \d+ at (\d+\.\d{6}) "')
+    made = ((arrived, stamp) for arrived, data in arrivals for stamp in token.findall(data))
     return [arrived - float(stamp) for arrived, stamp in made], peak

@@ -70,7 +70,7 @@ def _make_quick(app: typer.Typer, arguments: list[str]) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(70_000)  # Imports make many objects and little garbage, so collecting it only slows the start.
+    gc.set_threshold(70_000)  # Imports make little garbage, and looking for it is a tenth of the start of a server.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

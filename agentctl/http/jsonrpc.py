@@ -1,7 +1,7 @@
 """The JSON-RPC binding: from a request's bytes to an operation, and from its outcome to the answer's bytes."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Literal
 
 from starlette.types import Receive, Scope, Send
@@ -94,9 +94,9 @@ class JsonRpcEndpoint:
     async def _stream(self, subscription: Subscription, framer: Framer, responder: Responder) -> None:
         encode = framer.encode
 
-        async def write(events: Sequence[Event | Task]) -> None:
+        def write(events: Sequence[Event | Task]) -> Awaitable[None]:
             frames = encode(events[0]) if len(events) == 1 else b"".join(map(encode, events))
-            await responder.write(frames, subscription.is_done)
+            return responder.write(frames, subscription.is_done)
 
         if self._mode != "mounted":
             await subscription.forward(write)

@@ -42,8 +42,10 @@ class EventStream:
         self._ids = task_id, context_id
         self._mode: AnswerMode = "status"
         self._text: TurnText | None = None
-        starts = (index for index in reversed(range(len(earlier))) if type(earlier[index]) is Received)
-        self.events(earlier[next(starts, 0) :])
+        start = max(len(earlier) - 1, 0)
+        while start and type(earlier[start]) is not Received:
+            start -= 1
+        self.events(earlier[start:])
 
     def events(self, entries: Sequence[Entry]) -> list[Event]:
         events: list[Event] = []
@@ -70,11 +72,12 @@ class EventStream:
 
     def _status_events(self, text: TurnText, update: StatusUpdate) -> list[Event]:
         status, message = update.status, update.status.message
-        if message is None and status.state not in CLOSING:
+        if status.state not in CLOSING and not (message and any(part.kind == "text" for part in message.parts)):
             return [update]
         # Only the text is kept, so that a long stream of files or data costs no memory.
-        words = message and replace(message, parts=[part for part in message.parts if part.kind == "text"])
-        text.add_status(replace(update, status=replace(status, message=words)))
+        if message:
+            words = replace(message, parts=[part for part in message.parts if part.kind == "text"])
+            text.add_status(replace(update, status=replace(status, message=words)))
         is_step = update.is_progress or bool(message and PROGRESS_KEY in (message.metadata or ()))
         if self._mode == "artifact" and message and status.state in ("working", "completed") and not is_step:
             update = replace(update, status=replace(status, message=without_text(message)))
@@ -83,9 +86,9 @@ class EventStream:
 
         if self._mode == "both" and (status.state != "completed" or text.size > MAX_REPEATED_TEXT):
             return [update]
-        reply, messages = text.read()
-        if status.state == "completed" and (answer := text.answer(reply)):
+        if status.state == "completed" and (answer := text.answer()):
             return [ArtifactUpdate(*self._ids, answer, last_chunk=True), update]
+        reply, messages = text.read()
         if self._mode == "artifact" and reply.has_words:  # No artifact has this text, so one message does.
             whole = Message(f"{messages[0].message_id}-text", "agent", [Part("text", reply.plain_text)], *self._ids)
             return [StatusUpdate(*self._ids, replace(status, state="working", message=whole)), update]

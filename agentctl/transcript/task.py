@@ -22,6 +22,7 @@ from agentctl.protocol.model import (
     Token,
     answer_id,
 )
+from agentctl.protocol.sensespace import PLACEHOLDER
 from agentctl.transcript.reply import ArtifactSet, Reply, join_text
 
 # Past this many characters, `answer="both"` sends no artifact, so that an endless stream is never held in memory.
@@ -79,9 +80,14 @@ class TurnText:
                 messages.append(replace(message, parts=kept[number]))
         return reply, messages
 
-    def answer(self, reply: Reply) -> Artifact | None:
+    def answer(self, reply: Reply | None = None) -> Artifact | None:
         """Return the artifact that gives the whole of the turn's text, unless it has none or an artifact of text."""
-        text = "" if self.has_text_artifact else reply.plain_text
+        if self.has_text_artifact:
+            return None
+        if reply or self._updates:
+            text = (reply or self.read()[0]).plain_text
+        else:  # Among tokens alone there is no step or repeat to leave out.
+            text = PLACEHOLDER.sub("", self._tokens.getvalue())
         return Artifact(answer_id(self._ids[0]), [Part("text", text)], "answer") if text.strip() else None
 
 
