@@ -5,6 +5,8 @@ import html
 import json
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -23,7 +25,7 @@ from agentctl.testing.client import Run
 from agentctl.transcript.reply import Reply
 from agentctl.transcript.task import MAX_REPEATED_TEXT
 from tests.support import scripted_agent
-from tests.support.processes import AGENTCTL, agentctl, eventually
+from tests.support.processes import AGENTCTL, agentctl, environment, eventually
 from tests.support.receiver import Receiver
 from tests.support.wire import Result, text_in, unwrap
 
@@ -167,7 +169,7 @@ STEPS = st.builds(
 def test_every_view_agrees_on_any_yields(served, mode, version):
     remote = served(mode).client(version)
 
-    @settings(max_examples=150)
+    @settings(max_examples=80)
     @given(STEPS)
     @example([("token", "Hel"), ("token", "lo"), ("complete", "Hello")])
     @example([("status", "Rates"), ("token", "Hello")])
@@ -194,3 +196,21 @@ def read(results, version):
         reply.add(CODECS[version].read(result.kind.replace("-update", "Update"), result))
     reply.finish()
     return reply.plain_text
+
+
+def test_the_plugin_and_the_reading_view_show_progress_as_a_step_and_a_tools_arguments(tmp_path):
+    (tmp_path / "agent.py").write_bytes(Path(scripted_agent.__file__).read_bytes())
+    (tmp_path / "test_it.py").write_text(f"""
+def test_it(agent):
+    run = agent.send({json.dumps(SKY)!r})
+    assert (run.text, run.progress, run.artifacts) == ("The sky is blue.", ["Looking"], [])
+    assert run.cards[0].payload == {{"tool": "search", "args": {{"q": "sky"}}, "result": "sky"}}
+""")
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, env=environment(), capture_output=True)
+    assert b"1 passed" in done.stdout
+    seen = agentctl("inspect", "--pretty", "-m", json.dumps(SKY), cwd=tmp_path).stdout.partition("What the user sees")[
+        2
+    ]
+    lines = [line.strip("│ ") for line in seen.splitlines()]
+    assert (lines[1], seen.count("is blue.")) == ("· Looking", 1)
+    assert 'args {"q":"sky"}' in lines

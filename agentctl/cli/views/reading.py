@@ -32,6 +32,7 @@ from agentctl.protocol.model import (
     Part,
     StatusUpdate,
     Task,
+    answer_id,
     closes_stream,
 )
 from agentctl.transcript.reply import Reply
@@ -148,7 +149,7 @@ class ReadingReport(Report):
             return
         self._show_fold()
         self._move_to(seen)
-        is_routine = self._is_ours and not (seen.origin or seen.findings) and _says_nothing(seen)
+        is_routine = self._is_ours and not (seen.origin or seen.findings) and _says_nothing_new(seen)
         title, document = _read(seen) if room == "full" and not is_routine else (_read_title(seen), None)
         timing = "" if seen.gap is None else f"+{duration(seen.gap)}"
         self._print(FrameView(seen.number, title, document, bool(seen.origin), timing))
@@ -240,7 +241,9 @@ class ReadingReport(Report):
         self._console.print(Fitted(Group(*renderables)))
 
 
-def _says_nothing(seen: Seen) -> bool:
+def _says_nothing_new(seen: Seen) -> bool:
+    if isinstance(seen.result, ArtifactUpdate):
+        return seen.result.artifact.artifact_id == answer_id(seen.result.task_id)
     return isinstance(seen.result, Task) or (isinstance(seen.result, StatusUpdate) and not seen.result.status.message)
 
 
