@@ -1,7 +1,6 @@
 """Faults in a frame's fields. The codecs forgive much of this, as some clients do, but other clients do not."""
 
 import re
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -109,30 +108,35 @@ class Linter:
         return proper
 
     def visit(self, name: str, body: JsonObject, path: str) -> None:
-        for key in [key for key in body if "_" in key]:
-            body[self.key(key, path)] = body.pop(key)
+        if "_" in "".join(body):
+            for key in list(body):
+                body[self.key(key, path)] = body.pop(key)
         self._check_dialect(name, body, path)
-        for key in _FLAGS:
-            if (flag := body.get(key)) is not None and type(flag) is not bool and name.endswith("Update"):
-                cause = f"`{key}` is {quote(flag)}, which is not a boolean."
-                self._add(INVALID_FIELD, Problem(cause, "Use true or false.", f"{path}.{key}", key))
-                body[key] = str(flag).lower() in ("true", "1")
-        if name == "status" and isinstance(time := body.get("timestamp"), str):
-            self._check_time(time, f"{path}.timestamp")
-        self._is_chunk |= name == "artifactUpdate" and body.get("append") is True
-        if self._is_live and name in ("message", "artifact"):
+        if name in ("statusUpdate", "artifactUpdate"):
+            self._check_flags(body, path)
+            self._is_chunk = name == "artifactUpdate" and body.get("append") is True
+        elif name == "status" and isinstance(time := body.get("timestamp"), str):
+            self._check_time(time, path)
+        elif self._is_live and name in ("message", "artifact"):
             self._check_parts(name, body, path)
         for key, child in _CHILDREN[name].items():
             value = body.get(key)
-            if isinstance(value, dict) and not key.endswith(("parts", "artifacts", "history")):
+            if type(value) is dict and key not in ("parts", "artifacts", "history"):
                 self.visit(child, value, f"{path}.{key}")
-            elif isinstance(value, list):
+            elif type(value) is list:
                 for index, item in enumerate(value):
-                    if isinstance(item, dict):
+                    if type(item) is dict:
                         self.visit(child, item, f"{path}.{key}[{index}]")
         for key in _REQUIRED[self.version].get(name, ()):
             if body.get(key) is None and not (self._is_mixed and key in ("kind", "final")):
                 self._add(*(self._old_kind(body, path) if key == "kind" else missing(f"{path}.{key}")))
+
+    def _check_flags(self, body: JsonObject, path: str) -> None:
+        for key in _FLAGS:
+            if (flag := body.get(key)) is not None and type(flag) is not bool:
+                cause = f"`{key}` is {quote(flag)}, which is not a boolean."
+                self._add(INVALID_FIELD, Problem(cause, "Use true or false.", f"{path}.{key}", key))
+                body[key] = str(flag).lower() in ("true", "1")
 
     def _check_parts(self, name: str, body: JsonObject, path: str) -> None:
         # ProtoJSON leaves an empty list out. Agent Stack sends metadata in a 0.3 message with no parts.
@@ -151,11 +155,11 @@ class Linter:
         return MISSING_FIELD, Problem(cause, "Rename `type` to `kind`.", f"{path}.kind", "kind")
 
     def _check_dialect(self, name: str, body: JsonObject, path: str) -> None:
-        codec = CODECS[self.version]
         other: Version = "1.0" if self.version == "0.3" else "0.3"
         key = "state" if name == "status" else "role"
         word: Any = body.get(key)
         if isinstance(word, str) and word in _WORDS[other]:
+            codec = CODECS[self.version]
             body[key] = codec.state(state_of(word)) if key == "state" else codec.role(role_of(word))
             self._mixed(f"{quote(word)} is A2A {other}", f"Write {quote(body[key])}.", f"{path}.{key}")
         if self.version == "1.0":
@@ -171,15 +175,21 @@ class Linter:
         cause = f"{what}, in a frame that is A2A {self.version}."
         self._add(MIXED_VERSIONS, Problem(cause, fix, path, severity or "", severity))
 
-    def _check_time(self, time: str, path: str) -> None:
-        fix = 'Use UTC and say so: datetime.now(UTC).isoformat().replace("+00:00", "Z").'
-        with suppress(ValueError):  # The codec reports what is no time at all.
-            if datetime.fromisoformat(time).tzinfo is None:
-                cause = f"The time {quote(time)} has no zone, so clients reject it or guess one."
-                self._add(NAIVE_TIME, Problem(cause, fix, path, severity="warning" if self.version == "0.3" else None))
-            elif self._is_live and self.version == "1.0" and not time.endswith("Z"):
-                cause = f"The time {quote(time)} has an offset, and A2A 1.0 allows only `Z`."
-                self._add(TIME_OFFSET, Problem(cause, fix, path))
+    def _check_time(self, time: str, status_path: str) -> None:
+        try:
+            has_zone = datetime.fromisoformat(time).tzinfo is not None
+        except ValueError:  # The codec reports what is no time at all.
+            return
+        path, fix = (
+            f"{status_path}.timestamp",
+            'Use UTC and say so: datetime.now(UTC).isoformat().replace("+00:00", "Z").',
+        )
+        if not has_zone:
+            cause = f"The time {quote(time)} has no zone, so clients reject it or guess one."
+            self._add(NAIVE_TIME, Problem(cause, fix, path, severity="warning" if self.version == "0.3" else None))
+        elif self._is_live and self.version == "1.0" and not time.endswith("Z"):
+            cause = f"The time {quote(time)} has an offset, and A2A 1.0 allows only `Z`."
+            self._add(TIME_OFFSET, Problem(cause, fix, path))
 
     def _add(self, rule: Rule, problem: Problem) -> None:
         if not any(known is rule and told.key == problem.key for known, told in self.faults):

@@ -20,6 +20,8 @@ AGENT_ERROR = rule("agent-error", "error", "The agent answered with a JSON-RPC, 
 _NOT_UTF8 = Problem("The frame is not UTF-8 text.", "Send and save JSON as UTF-8.", key="encoding")
 _HALF_PAIR = re.compile(rb"(?i)\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]")
 _MAX_REPAIRS = 8
+_NAMES = {kind: name for name, kind in KINDS.items()}
+_CARD_KEYS = frozenset({"skills", "capabilities", "supportedInterfaces", "protocolVersion", "defaultInputModes"})
 
 
 class Decoded(NamedTuple):
@@ -67,8 +69,7 @@ def _why_not_json(data: bytes, error: str) -> Problem:
 
 
 def looks_like_card(value: object) -> bool:
-    marks = ("skills", "capabilities", "supportedInterfaces", "protocolVersion", "defaultInputModes")
-    return isinstance(value, dict) and (any(key in value for key in marks) or {"name", "url"} <= value.keys())
+    return isinstance(value, dict) and (not _CARD_KEYS.isdisjoint(value) or ("name" in value and "url" in value))
 
 
 def error_in(document: object) -> str | None:
@@ -99,12 +100,12 @@ def _read_document(document: Any, is_event: bool, usual: Version | None, is_live
     frame = _read_result(body, path, is_event, usual, is_live) if isinstance(body, dict) else _not_a2a(body, path)
     if not has_envelope:
         return frame
-    faults = [*frame.faults]
+    faults, request_id = [*frame.faults], id_of(document)
     if frame.result and document.get("jsonrpc") != "2.0":
         faults.append((MISSING_FIELD, Problem('`jsonrpc` is not "2.0".', "Set it so.", "jsonrpc", "jsonrpc")))
-    if frame.result and id_of(document) is None and "id" not in document:
+    if frame.result and "id" not in document:
         faults.append(missing("id"))
-    return frame._replace(request_id=id_of(document), faults=faults)
+    return frame._replace(request_id=request_id, faults=faults)
 
 
 def _not_a2a(value: object, path: str) -> Decoded:
@@ -123,9 +124,8 @@ def _name_by_fields(body: JsonObject) -> str | None:
 
 def _read_result(body: JsonObject, path: str, is_event: bool, usual: Version | None, is_live: bool) -> Decoded:
     kind = body.get("kind")
-    name = next((name for name, known in KINDS.items() if known == kind), None)
-    wrapper = next((key for key, inner in body.items() if isinstance(inner, dict) and camel_case(key) in KINDS), None)
-    if wrapper and not name:
+    name = _NAMES.get(kind) if isinstance(kind, str) else None
+    if not name and (wrapper := _wrapper_in(body)):
         linter = Linter("1.0", is_live)
         name, body, path = linter.key(wrapper, path), body[wrapper], f"{path}.{wrapper}".lstrip(".")
     elif name := name or _name_by_fields(body):
@@ -143,6 +143,11 @@ def _read_result(body: JsonObject, path: str, is_event: bool, usual: Version | N
     result, has_gaps = _salvage(name, body, path, linter)
     final = body.get("final") if version == "0.3" and type(body.get("final")) is bool else None
     return Decoded("result" if result else "unreadable", result, version, None, path, final, linter.faults, has_gaps)
+
+
+def _wrapper_in(body: JsonObject) -> str | None:
+    """Return the key under which A2A 1.0 has put the result's own object."""
+    return next((key for key, inner in body.items() if isinstance(inner, dict) and camel_case(key) in KINDS), None)
 
 
 def _version_by_values(body: JsonObject) -> Version | None:
