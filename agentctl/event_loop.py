@@ -159,7 +159,8 @@ def _call_beside_loop(function: Callable[[], Any], loop: asyncio.AbstractEventLo
     """Call a function on this thread. If it starts tasks, as `gather` in a helper would, they run on `loop`."""
 
     def run_on_loop(own: asyncio.AbstractEventLoop, coroutine: Any, **options: object) -> Any:
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop), loop=own)
+        outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop), loop=own)
+        return asyncio.Task(_awaited(outcome), loop=own)  # From Python 3.13 on, a bare future will not do.
 
     with closing(asyncio.SelectorEventLoop()) as own_loop:
         own_loop.set_task_factory(run_on_loop)
