@@ -17,13 +17,19 @@ _NAME = re.compile(r"[\w-]{1,80}", re.ASCII)
 
 def find_stores(root: Path, may_create: bool) -> Path:
     """Return the folder of a project's default stores. With `may_create`, a project that has none gets one."""
-    inside, name = root / STATE_FOLDER, _read_id(root)
+    inside = root / STATE_FOLDER
+    has_folder = inside.exists()  # Another server may make the folder at any moment, so this comes before the id.
+    name = _read_id(inside)
     # A folder with no id holds a store from 0.1.0, or is a volume. A mounted project may outlive the home folder.
-    if not name and (inside.exists() or os.path.ismount(root) or not may_create):
+    if not name and (has_folder or os.path.ismount(root) or not may_create):
         return inside
     try:
-        if may_create and (not name or _is_copy(root, name)):
-            name = _give_id(root)
+        if may_create and not name:
+            name = _agree_on_id(root, inside)
+        elif may_create and _is_copy(root, name):
+            name = _agree_on_id(root, inside / f"copy-of-{name}")
+            (draft := inside / f"id-{os.urandom(4).hex()}").write_text(f"{name}\n")
+            draft.replace(inside / "id")
         folder = _state_home() / name
         if may_create and not folder.is_dir():
             warning = "The project's tasks were stored in %s, which is missing, so it starts with none."
@@ -48,9 +54,9 @@ def _state_home() -> Path:
     return Path.home() / ("Library/Application Support" if sys.platform == "darwin" else ".local/state") / "agentctl"
 
 
-def _read_id(root: Path) -> str:
+def _read_id(folder: Path) -> str:
     with suppress(OSError, ValueError):
-        if _NAME.fullmatch(name := (root / STATE_FOLDER / "id").read_text("utf-8-sig").strip()):
+        if _NAME.fullmatch(name := (folder / "id").read_text("utf-8-sig").strip()):
             return name
     return ""
 
@@ -59,7 +65,7 @@ def _is_copy(root: Path, name: str) -> bool:
     """Return whether the project that these stores belong to is still there, at another path."""
     with suppress(OSError):
         original = Path(os.fsdecode((_state_home() / name / "project").read_bytes()))
-        return not original.samefile(root) and _read_id(original) == name
+        return not original.samefile(root) and _read_id(original / STATE_FOLDER) == name
     return False
 
 
@@ -68,22 +74,20 @@ def _claim(folder: Path, root: Path) -> None:
     (folder / "project").write_bytes(os.fsencode(root))
 
 
-def _give_id(root: Path) -> str:
+def _agree_on_id(root: Path, folder: Path) -> str:
+    """Create `folder` with a new id in it. Servers that do this at the same moment all get the id of the first."""
     name = f"{re.sub(r'[^A-Za-z0-9]+', '-', root.name).strip('-')[:40] or 'project'}-{os.urandom(4).hex()}"
     _claim(_state_home() / name, root)
-    inside = root / STATE_FOLDER
-    if inside.exists():
-        (inside / "id").write_text(f"{name}\n")
-        return name
-    # The folder appears whole, so servers that start at the same moment all use the id of the one that was first.
-    draft = root / f"{STATE_FOLDER}-{name}"
+    draft = folder.with_name(f"{folder.name}-{name}")
     make_state_folder(draft)
     (draft / "id").write_text(f"{name}\n")
     try:
-        draft.rename(inside)
+        draft.rename(folder)  # The folder appears whole, and only one rename can succeed.
     except OSError:
         import shutil
 
         for unused in (draft, _state_home() / name):
             shutil.rmtree(unused)
-    return _read_id(root)
+        if not folder.exists():
+            raise
+    return _read_id(folder)

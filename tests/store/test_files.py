@@ -112,10 +112,19 @@ def test_the_stores_follow_a_project_that_moves_and_not_a_copy(tmp_path):
     assert find_stores(moved, may_create=True) == stores
 
 
-def test_servers_that_start_together_agree_on_one_folder(tmp_path):
-    with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(lambda _: find_stores(tmp_path, may_create=True), range(8)))) == 1
-    assert [path.name for path in tmp_path.iterdir()] == [".agentctl"]
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_servers_that_start_together_agree_on_one_folder(tmp_path, is_copy):
+    (original := tmp_path / "original").mkdir()
+    taken = {find_stores(original, may_create=True)}
+    for number in range(50):
+        root = tmp_path / str(number)
+        shutil.copytree(original, root) if is_copy else root.mkdir()
+        with ThreadPoolExecutor(8) as pool:
+            [folder] = set(pool.map(find_stores, [root] * 8, [True] * 8))
+        assert folder == find_stores(root, may_create=True)
+        assert folder not in taken and root not in folder.parents
+        assert [path.name for path in root.iterdir()] == [".agentctl"]
+        taken.add(folder)
 
 
 def test_a_volume_or_a_lack_of_a_home_keeps_the_store_in_the_project(tmp_path, monkeypatch):
