@@ -38,7 +38,7 @@ class CaptureChecker:
         self._checker = Checker(partial)
         self._reader = CaptureReader()
         self._turn = 1
-        self._is_live = self._has_read = False
+        self._has_read = False
         self._head: Head | None = None
         self._stray: bytes | None = None
 
@@ -46,10 +46,14 @@ class CaptureChecker:
     def frames(self) -> int:
         return self._checker.frames
 
+    @property
+    def _is_live(self) -> bool:
+        return self._checker.stream.is_live
+
     def expect(self, asked: Asked, head: Head) -> None:
         """Start a live response. All that is fed until the next `close` answers `asked`."""
         self._begin(asked)
-        self._is_live, self._head = True, head
+        self._head = head
         self._checker.stream.is_live = True
         self._checker.stream.is_labelled_sse = head.status < 300 and "text/event-stream" in head.content_type.lower()
 

@@ -180,10 +180,8 @@ class Linter:
             has_zone = datetime.fromisoformat(time).tzinfo is not None
         except ValueError:  # The codec reports what is no time at all.
             return
-        path, fix = (
-            f"{status_path}.timestamp",
-            'Use UTC and say so: datetime.now(UTC).isoformat().replace("+00:00", "Z").',
-        )
+        path = f"{status_path}.timestamp"
+        fix = 'Use UTC and say so: datetime.now(UTC).isoformat().replace("+00:00", "Z").'
         if not has_zone:
             cause = f"The time {quote(time)} has no zone, so clients reject it or guess one."
             self._add(NAIVE_TIME, Problem(cause, fix, path, severity="warning" if self.version == "0.3" else None))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from agentctl.checks.finding import Place
 from agentctl.protocol.model import (
     CLOSING,
-    PROGRESS_KEY,
     TERMINAL,
     Artifact,
     ArtifactUpdate,
@@ -186,7 +185,7 @@ class Stream:
         self.frames += 1
 
     def _note_text(self, message: Message, is_result: bool) -> None:
-        if (self.first_token and not is_result) or message.role == "user" or PROGRESS_KEY in (message.metadata or ()):
+        if (self.first_token and not is_result) or message.role == "user" or message.is_progress:
             return
         if PLACEHOLDER.sub("", text_of(message.parts)).strip():
             self.has_result_text |= is_result

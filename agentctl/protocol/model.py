@@ -68,6 +68,10 @@ class Message(Record):
     extensions: list[str] | None = None
     reference_task_ids: list[str] | None = None
 
+    @property
+    def is_progress(self) -> bool:
+        return bool(self.metadata and self.metadata.get(PROGRESS_KEY))
+
 
 class Artifact(Record):
     artifact_id: str

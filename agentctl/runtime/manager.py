@@ -58,11 +58,12 @@ class _Slots:
     def check(self, client: str | None) -> None:
         """Refuse a client that holds as many slots as are free. The machine's own anonymous caller may take all."""
         own, taken = self._held[client], len(self.holders)
-        if (0 if client is None else own) + taken < self._limit:
+        counted = taken if client is None else taken + own
+        if counted < self._limit:
             return
         # Tasks begin to wait without asking, so one client can get past its share. That must not shut the others out.
         excess = max((held - self._limit // 2 for other, held in self._held.items() if other != client), default=0)
-        if (0 if client is None else own) + taken - max(excess, 0) < self._limit:
+        if counted - max(excess, 0) < self._limit:
             return
         limit = f"limit of {self._limit} {self._kind} tasks (max-{self._kind})"
         if taken >= self._limit or not own:

@@ -41,15 +41,13 @@ _EXPLANATIONS = {
 }
 
 
-class _LockingConnection(sqlite3.Connection):
+class _SqliteSession(sqlite3.Connection):
     row_lock = ""  # A write transaction has the whole database to itself.
     join_function = "group_concat"
 
 
-def _connect(target: str | Path, timeout: float = _BUSY_SECONDS) -> _LockingConnection:
-    return _LockingConnection(
-        target, timeout=timeout, isolation_level=None, check_same_thread=False, cached_statements=256
-    )
+def _connect(target: str | Path, timeout: float = _BUSY_SECONDS) -> _SqliteSession:
+    return _SqliteSession(target, timeout=timeout, isolation_level=None, check_same_thread=False, cached_statements=256)
 
 
 class Sqlite(Database):
@@ -62,7 +60,7 @@ class Sqlite(Database):
         self._writer_in_use = threading.Lock()
         self._write_lock: FileLock | None = None
         self._syncs: bool | None = None
-        self._idle_readers: list[tuple[_LockingConnection, FileLock]] = []
+        self._idle_readers: list[tuple[_SqliteSession, FileLock]] = []
         self._held = ExitStack()  # These are released before the writer closes, so that it can remove the log.
         with self._explained(), ExitStack() as on_failure:
             if path and path.is_dir():
@@ -161,7 +159,7 @@ class Sqlite(Database):
                 lock.release()
                 self._idle_readers.append((reader, lock))
 
-    def _take_reader(self, path: Path) -> tuple[_LockingConnection, FileLock]:
+    def _take_reader(self, path: Path) -> tuple[_SqliteSession, FileLock]:
         try:
             return self._idle_readers.pop()
         except IndexError:

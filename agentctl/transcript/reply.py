@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from agentctl.protocol.model import (
     CLOSING,
-    PROGRESS_KEY,
     TERMINAL,
     WAITING,
     Artifact,
@@ -180,7 +179,7 @@ class Reply:
     def _add_message(self, message: Message, frame: int, is_status: bool = False) -> list[News]:
         if message.role == "user":  # Some servers echo the request.
             return []
-        is_step = bool(message.metadata and message.metadata.get(PROGRESS_KEY))
+        is_step = message.is_progress
         if message.metadata and not is_step:
             self.metadata |= message.metadata
         news: list[News] = []

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from agentctl.protocol.log import Entry, Received
 from agentctl.protocol.model import (
     CLOSING,
-    PROGRESS_KEY,
     WAITING,
     AnswerMode,
     ArtifactUpdate,
@@ -22,7 +21,7 @@ from agentctl.protocol.model import (
 )
 from agentctl.protocol.wire.frames import Frame, Framer
 from agentctl.protocol.wire.versions import CODECS
-from agentctl.transcript.task import MAX_REPEATED_TEXT, TurnText, limit_history, task_of, without_text
+from agentctl.transcript.task import TurnText, limit_history, task_of, without_text
 
 
 def opening_task(task_id: str, context_id: str, entries: Sequence[Entry]) -> Task:
@@ -50,7 +49,7 @@ class EventStream:
     def events(self, entries: Sequence[Entry]) -> list[Event]:
         events: list[Event] = []
         for entry in entries:
-            if self._text and self._text.size > MAX_REPEATED_TEXT and self._mode == "both":
+            if self._text and not self._text.fits(self._mode):
                 self._text = None
             if type(entry) is Token:
                 if self._text:
@@ -78,18 +77,18 @@ class EventStream:
         if message:
             words = replace(message, parts=[part for part in message.parts if part.kind == "text"])
             text.add_status(replace(update, status=replace(status, message=words)))
-        is_step = update.is_progress or bool(message and PROGRESS_KEY in (message.metadata or ()))
+        is_step = update.is_progress or bool(message and message.is_progress)
         if self._mode == "artifact" and message and status.state in ("working", "completed") and not is_step:
             update = replace(update, status=replace(status, message=without_text(message)))
         if status.state not in CLOSING:
             return [update] if update.status.message or update.metadata else []
 
-        if self._mode == "both" and (status.state != "completed" or text.size > MAX_REPEATED_TEXT):
-            return [update]
-        if status.state == "completed" and (answer := text.answer()):
+        if status.state == "completed" and text.fits(self._mode) and (answer := text.answer()):
             return [ArtifactUpdate(*self._ids, answer, last_chunk=True), update]
+        if self._mode == "both":
+            return [update]
         reply, messages = text.read()
-        if self._mode == "artifact" and reply.has_words:  # No artifact has this text, so one message does.
+        if reply.has_words:  # No artifact has this text, so one message does.
             whole = Message(f"{messages[0].message_id}-text", "agent", [Part("text", reply.plain_text)], *self._ids)
             return [StatusUpdate(*self._ids, replace(status, state="working", message=whole)), update]
         return [update]

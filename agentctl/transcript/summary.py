@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from agentctl.protocol.model import PROGRESS_KEY, ArtifactUpdate, Message, Part, Result, Task, Token
+from agentctl.protocol.model import ArtifactUpdate, Message, Part, Result, Task, Token
 from agentctl.protocol.sensespace import PLACEHOLDER, card_in, placeholder
 from agentctl.protocol.wire.jsonrpc import dump
 
@@ -39,7 +39,7 @@ def summarize(event: Result | Token, quoted: bool = False) -> Summary:
         return Summary(kind, f"{artifact.name}: {content}" if is_named else content)
     state, message = event.status.state, event.status.message
     if message and message.parts:
-        kind = "progress" if PROGRESS_KEY in (message.metadata or ()) else message.parts[0].kind
+        kind = "progress" if message.is_progress else message.parts[0].kind
         return Summary(kind if state == "working" else "status", summarize_parts(message.parts, quoted))
     if metadata := event.metadata or (message and message.metadata):
         return Summary("metadata" if state == "working" else "status", _json(metadata))

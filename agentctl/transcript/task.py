@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from agentctl.protocol.log import Entry, Received
 from agentctl.protocol.model import (
     CLOSING,
-    PROGRESS_KEY,
     AnswerMode,
     Artifact,
     ArtifactUpdate,
@@ -34,7 +33,7 @@ class TurnText:
 
     def __init__(self, task_id: str, context_id: str) -> None:
         self.has_text_artifact = False
-        self.size = 0
+        self._size = 0
         self._ids = task_id, context_id
         self._updates: list[StatusUpdate] = []
         self._first_token: Token | None = None
@@ -42,19 +41,23 @@ class TurnText:
 
     def add_token(self, token: Token) -> None:
         self._first_token = self._first_token or token
-        self.size += self._tokens.write(token.text)
+        self._size += self._tokens.write(token.text)
 
     def add_status(self, update: StatusUpdate) -> None:
         message = update.status.message
-        is_step = message and (update.is_progress or PROGRESS_KEY in (message.metadata or ()))
+        is_step = message and (update.is_progress or message.is_progress)
         if not (message and is_step and all(part.kind == "text" for part in message.parts)):
             self._join_tokens()
         if message:
             self._updates.append(update)
-            self.size += sum(len(part.text) for part in message.parts)
+            self._size += sum(len(part.text) for part in message.parts)
 
     def add_artifact(self, artifact: Artifact) -> None:
         self.has_text_artifact = self.has_text_artifact or any(part.text for part in artifact.parts)
+
+    def fits(self, mode: AnswerMode) -> bool:
+        """Return whether an agent with this `answer` sends this much text as an artifact."""
+        return mode == "artifact" or (mode == "both" and self._size <= MAX_REPEATED_TEXT)
 
     def _join_tokens(self) -> None:
         if self._first_token:
@@ -127,8 +130,7 @@ def task_of(task_id: str, context_id: str, entries: Iterable[Entry]) -> Task:
         reply, messages = turn.read()
         history += messages
         if status.state == "completed":
-            has_answer = mode == "artifact" or (mode == "both" and turn.size <= MAX_REPEATED_TEXT)
-            answer = turn.answer(reply) if has_answer else None
+            answer = turn.answer(reply) if turn.fits(mode) else None
             if answer:
                 artifacts.add(answer)
             status = replace(status, message=_as_one(messages, has_text=not (answer and mode == "artifact")))

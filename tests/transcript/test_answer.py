@@ -15,7 +15,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agentctl import Server
+from agentctl import AgentMessage, Server
 from agentctl.errors import AuthorError
 from agentctl.playground.recording import Recordings
 from agentctl.protocol.model import Part
@@ -27,7 +27,7 @@ from agentctl.transcript.task import MAX_REPEATED_TEXT
 from tests.support import scripted_agent
 from tests.support.processes import AGENTCTL, agentctl, environment, eventually
 from tests.support.receiver import Receiver
-from tests.support.wire import Result, text_in, unwrap
+from tests.support.wire import Result, results_in, text_in, unwrap
 
 MODES = ["both", "status", "artifact"]
 SKY = [["progress", "Looking"], ["token", "The sky "], ["card", "sky"], ["token", "is blue."]]
@@ -214,3 +214,18 @@ def test_it(agent):
     lines = [line.strip("│ ") for line in seen.splitlines()]
     assert (lines[1], seen.count("is blue.")) == ("· Looking", 1)
     assert 'args {"q":"sky"}' in lines
+
+
+def test_a_message_whose_progress_mark_is_false_is_answer_text_everywhere():
+    server = Server()
+
+    @server.agent(answer="artifact")
+    async def agent():
+        yield AgentMessage("Blue.", metadata={"agentctl.progress": False})
+
+    async def frames():
+        async with LocalAgent(server.definition) as local:
+            return [frame.data async for frame in local.stream(local.message([Part("text", "Sky?")]))]
+
+    results = results_in(b"".join(asyncio.run(frames())), "0.3")
+    assert (text_in(results), answers_in(results)) == ("", ["Blue."])

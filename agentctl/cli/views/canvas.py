@@ -1,12 +1,9 @@
-"""What all views share: a last pass that suits the terminal, and the words for sizes and counts."""
+"""What all views share: a last pass that suits the terminal, and the words for counts."""
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
-from rich.filesize import decimal as size
 from rich.segment import Segment
 
 from agentctl.printable import printable
-
-__all__ = ["Fitted", "count", "size"]
 
 _ASCII = str.maketrans("╭╰│┃▌┆⋮─━•·…–→▸●✓✗▲", ",`|||::-=*-~->>*+x!")  # noqa: RUF001
 

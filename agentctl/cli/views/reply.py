@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from markdown_it import MarkdownIt
 from rich.console import Group, RenderableType
+from rich.filesize import decimal as size
 from rich.markdown import Markdown
 from rich.panel import Panel
 from rich.text import Text
 
 from agentctl.cli.terminal import STATE_STYLES, safe
-from agentctl.cli.views.canvas import Fitted, size
+from agentctl.cli.views.canvas import Fitted
 from agentctl.cli.views.json_view import JsonView
 from agentctl.printable import printable
 from agentctl.protocol.model import WAITING, Artifact, Part

@@ -16,9 +16,8 @@ from agentctl.protocol.model import Version
 from agentctl.protocol.wire.frames import Frame
 from agentctl.protocol.wire.jsonrpc import dump
 
-YieldFrames = tuple[
-    str | None, list[Frame]
-]  # This is a yield's source, or None for what the server adds, and its frames.
+# This is a yield's source, or None for what the server adds, and its frames.
+YieldFrames = tuple[str | None, list[Frame]]
 
 
 def show_yields(steps: list[YieldFrames]) -> None:
