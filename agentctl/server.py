@@ -93,8 +93,7 @@ class Server:
         else:
             scheme = auth_scheme or getattr(auth, "scheme", None) or next(iter(schemes.values()), None)
         server = cls(auth=auth, auth_scheme=scheme, scopes=scopes, checks_skills=checks_skills, lifespan=lifespan)
-        hooks = server._lifespan, server._on_startup, server._on_shutdown
-        server._agent = Agent(called, profile, False, "status", False, None, *hooks)
+        server._agent = Agent(called, profile, answer="status")
         server._file = sys._getframe(1).f_code.co_filename
         return server
 
@@ -137,8 +136,7 @@ class Server:
                 cause = f"One Server has two agents: {self._agent.function.name}() and {called.name}()."
                 raise AuthorError(cause, "Give each a Server of its own, or remove one @server.agent().")
             profile = describe(called, name, description, card)
-            hooks = self._lifespan, self._on_startup, self._on_shutdown
-            self._agent = Agent(called, profile, resumable, answer, per_turn, None, *hooks)
+            self._agent = Agent(called, profile, resumable, answer, per_turn)
             code = getattr(inspect.unwrap(function), "__code__", None)
             self._file = code.co_filename if code else ""
             return function
@@ -184,9 +182,11 @@ class Server:
     def definition(self) -> Agent:
         if self._agent is None:
             raise AuthorError("No agent found: the Server has none.", "Put `@server.agent()` above your function.")
-        self._agent.quick_reply, self._agent.extended_card = self._quick_reply, self._extended_card
-        self._agent.ready_checks, self._agent.checks_skills = self._ready_checks, self._checks_skills
-        return self._agent
+        agent = self._agent  # Hooks may be declared before the agent or after it.
+        agent.quick_reply, agent.extended_card = self._quick_reply, self._extended_card
+        agent.lifespan, agent.on_startup, agent.on_shutdown = self._lifespan, self._on_startup, self._on_shutdown
+        agent.ready_checks, agent.checks_skills = self._ready_checks, self._checks_skills
+        return agent
 
     def authenticator(self, settings: Settings) -> "Authenticator | None":
         if self._authenticator or not settings.tokens:

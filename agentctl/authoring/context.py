@@ -157,22 +157,21 @@ class Caller(Struct, frozen=True):
     def scopes(self) -> frozenset[str]:
         """The OAuth scopes in the claim `scope`, `scp` or `scopes`."""
         given = next((self.claims[name] for name in ("scope", "scp", "scopes") if self.claims.get(name)), ())
-        return frozenset(
-            given.split() if isinstance(given, str) else map(str, given) if isinstance(given, Iterable) else ()
-        )
+        if isinstance(given, str):
+            return frozenset(given.split())
+        return frozenset(map(str, given) if isinstance(given, Iterable) else ())
 
     def meets(self, requirements: Sequence[Mapping[str, Sequence[str]]] | None) -> bool:
         """Return whether the caller meets one of some OpenAPI security requirements, or there are none."""
         schemes = self.claims.get(SCHEMES_CLAIM)
-        return not requirements or any(
-            all(
-                (schemes is None or name in schemes) and self.scopes.issuperset(scopes) for name, scopes in each.items()
-            )
-            for each in requirements
-        )
+
+        def has(scheme: str, scopes: Sequence[str]) -> bool:
+            return (schemes is None or scheme in schemes) and self.scopes.issuperset(scopes)
+
+        return not requirements or any(all(has(*pair) for pair in each.items()) for each in requirements)
 
 
-class RunningTask(Protocol):
+class ContextMethods(Protocol):
     """What carries out the methods of a `RunContext`. `caller` is the frame of the author's that called one."""
 
     def step(self, key: str, function: Callable[[], Any], retries: int) -> Any: ...
@@ -196,7 +195,7 @@ class RunContext(Struct, dict=True):
     task_id: str
     context_id: str
     caller: Caller | None
-    _task: RunningTask | None
+    _task: ContextMethods | None
     history: MutableSequence[UserMessage] = field(default_factory=list)
     """The conversation before the message that is being answered, oldest first, with tokens joined."""
     artifacts: MutableSequence[ArtifactContent] = field(default_factory=list)
@@ -220,7 +219,7 @@ class RunContext(Struct, dict=True):
         def __getattr__(self, name: str) -> object:
             raise missing_member("RunContext", name)
 
-    def _running(self, method: str) -> RunningTask:
+    def _running(self, method: str) -> ContextMethods:
         if self._task is None:
             raise AuthorError(f"{method}() needs a task, and a quick reply has none.")
         return self._task

@@ -3,15 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part, State, Status, StatusUpdate, Task
+from agentctl.protocol.model import Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Task
 from agentctl.protocol.values import NotJsonError, json_copy
-from agentctl.protocol.wire.shapes import ShapeError
+from agentctl.protocol.wire.shapes import STATES_BY_NUMBER, ShapeError
 
-# These are in the order of their numbers in A2A's schema.
-_STATES: tuple[State, ...] = (
-    *("unknown", "submitted", "working", "completed", "failed"),
-    *("canceled", "input-required", "rejected", "auth-required"),
-)
 _ROLE_USER = 1
 
 
@@ -87,7 +82,7 @@ class ProtobufReader:
     def _status(self, value: Any) -> Status:
         moment = value.timestamp if value.HasField("timestamp") else None
         return Status(
-            _STATES[value.state] if 0 <= value.state < len(_STATES) else "unknown",
+            STATES_BY_NUMBER[value.state] if 0 <= value.state < len(STATES_BY_NUMBER) else "unknown",
             moment and moment.seconds * 10**6 + moment.nanos // 1000,
             self._message(value.message) if value.HasField("message") else None,
         )

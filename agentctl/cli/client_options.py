@@ -190,3 +190,13 @@ def read_timeout(timeout: str | None) -> float | None:
     if re.sub(term, "", timeout) or not 0 < seconds <= 1e6:
         raise UsageError(f"--timeout {timeout!r} is not a length of time.", "Write it as 500ms, 30s or 2m.")
     return seconds
+
+
+def run_within(work: Coroutine[Any, Any, T], seconds: float | None) -> T:
+    """Run a local agent to its end, or until --timeout."""
+    import asyncio
+
+    try:
+        return asyncio.run(asyncio.wait_for(work, seconds))
+    except TimeoutError:
+        raise TimedOutError(f"The agent did not finish within {seconds:g} s.", "Raise --timeout.") from None

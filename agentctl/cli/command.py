@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer.core import TyperCommand
 
+from agentctl.errors import UsageError
+
 _PLAIN = (bool, bool | None, str, str | None, list[str], list[str] | None)
 
 
@@ -32,6 +34,11 @@ def _is_plain(annotation: Any, value: object) -> bool:
     kind = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     choices = [choice for part in (kind, *get_args(kind)) if get_origin(part) is Literal for choice in get_args(part)]
     return kind in _PLAIN or value in choices
+
+
+def check_output(pretty: bool, output: str) -> None:
+    if pretty and output == "json":
+        raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
 
 
 def with_option_groups(function: Callable[..., None]) -> Callable[..., None]:

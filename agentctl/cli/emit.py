@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 import typer
 from typer import Argument, Option
 
-from agentctl.cli.command import with_parameters
+from agentctl.cli.command import check_output, with_parameters
 from agentctl.errors import AgentctlError, AuthorError, UsageError
 
 if TYPE_CHECKING:
@@ -85,8 +85,7 @@ def emit(
     from agentctl.emit.preview import PinnedStamps, Preview, read_request_id
     from agentctl.protocol.model import wire_of
 
-    if pretty and output == "json":
-        raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
+    check_output(pretty, output)
     data_stream()  # An expression may print.
     stamps = PinnedStamps(stable, task_id, context_id, message_id, artifact_id, timestamp)
     preview = Preview(wire_of(a2a_version, binding), stamps, read_request_id(request_id))

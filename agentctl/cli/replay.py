@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 import typer
 from typer import Argument, Option
 
-from agentctl.cli.command import with_option_groups
-from agentctl.errors import TimedOutError, UsageError
+from agentctl.cli.command import check_output, with_option_groups
+from agentctl.errors import UsageError
 
 if TYPE_CHECKING:
     from agentctl.project import Target
@@ -68,8 +68,7 @@ def _check(options: ReplayOptions) -> None:
 
     if (options.file is not None) + options.last + (options.task_id is not None) > 1:
         raise UsageError("That names two conversations.", "Give one of FILE, --last or --task-id.")
-    if options.pretty and options.output == "json":
-        raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
+    check_output(options.pretty, options.output)
     if options.file and options.file.lower().endswith(".py"):
         raise UsageError(f"{options.file} is no saved conversation.", f"To name the agent, use --agent {options.file}.")
     if options.file is not None:
@@ -89,9 +88,8 @@ def _read(options: ReplayOptions, target: "Target") -> "Conversation":
     if options.file:
         return read_conversation(Path(options.file))
     with open_store(target, options.store) as store:
-        conversation, unfinished = asyncio.run(
-            stored_conversation(store, asyncio.run(find_task(store, options.task_id)))
-        )
+        row = asyncio.run(find_task(store, options.task_id))
+        conversation, unfinished = asyncio.run(stored_conversation(store, row))
     if unfinished:
         note(f"Left out: {unfinished} of its turns, which did not run to their end.")
     return conversation
@@ -102,20 +100,19 @@ def _save(conversation: "Conversation", file: str | None, target: "Target") -> N
 
     from agentctl.cli.terminal import note
     from agentctl.replay.conversation import write_conversation
-    from agentctl.replay.credentials import Credentials
+    from agentctl.replay.credentials import CredentialFilter
 
     if file:
-        credentials = Credentials({**os.environ, **target.project.dotenv()}, conversation)
+        credentials = CredentialFilter({**os.environ, **target.project.dotenv()}, conversation)
         write_conversation(credentials.left_out_of(conversation), Path(file))
         note(f"Saved {file}.")
 
 
 def _play(conversation: "Conversation", options: ReplayOptions, target: "Target") -> "Replayed":
-    import asyncio
     import os
 
     from agentctl.authoring.agent import local_agents
-    from agentctl.cli.client_options import read_timeout
+    from agentctl.cli.client_options import read_timeout, run_within
     from agentctl.loader import load_agents
     from agentctl.replay.player import Player
     from agentctl.runtime.hooks import Hooks
@@ -127,7 +124,4 @@ def _play(conversation: "Conversation", options: ReplayOptions, target: "Target"
         async with Hooks(*local_agents(agent, team).values()):
             return await Player(conversation, options.live).play(agent, team, os.environ)
 
-    try:
-        return asyncio.run(asyncio.wait_for(play(), timeout))
-    except TimeoutError:
-        raise TimedOutError(f"The agent did not finish within {timeout:g} s.", "Raise --timeout.") from None
+    return run_within(play(), timeout)

@@ -40,10 +40,7 @@ def list_tasks(
     from agentctl.protocol.calls import List
     from agentctl.protocol.wire.shapes import state_of
 
-    with (
-        errors_as_json(output == "json"),
-        connection.open() as session,
-    ):
+    with errors_as_json(output == "json"), connection.open() as session:
         page, document = session.run(session.remote.tasks(List(context_id, state_of(state) if state else None), limit))
     if output == "json":
         print_json(document)
@@ -75,10 +72,7 @@ def get(
 
     reply = Reply(catches_up=True)
     length = history if output == "json" else None  # The text view reads the reply from the history.
-    with (
-        errors_as_json(output == "json"),
-        connection.open() as session,
-    ):
+    with errors_as_json(output == "json"), connection.open() as session:
         answer = session.run(session.remote.get(task_id, length))
         answer = session.run(session.remote.wait_for_close(answer, length)) if wait else answer
         with footer(reply, connection.agent, session.remote.streams, with_ids=False):
@@ -101,10 +95,7 @@ def cancel(
     from agentctl.cli.views.json_output import errors_as_json, print_json
     from agentctl.cli.views.tasks import show_ids
 
-    with (
-        errors_as_json(output == "json"),
-        connection.open() as session,
-    ):
+    with errors_as_json(output == "json"), connection.open() as session:
         answer = session.run(session.remote.cancel(task_id))
     if output == "json":
         print_json(answer.json)

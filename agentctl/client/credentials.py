@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from agentctl.errors import UsageError
 from agentctl.printable import Redactor
+from agentctl.protocol.card import schemes_in
 from agentctl.protocol.model import JsonObject
 
 # A name is judged by its end, so X-Auth-Token is a credential, and X-Max-Tokens and X-Session-Id are not.
@@ -110,9 +111,5 @@ def secrets_in(headers: Mapping[bytes, bytes], query: str, card: JsonObject) -> 
 
 
 def _api_key_places(card: JsonObject) -> list[tuple[str, str]]:
-    schemes, places = card.get("securitySchemes"), []
-    for scheme in schemes.values() if isinstance(schemes, dict) else ():
-        match scheme.get("apiKeySecurityScheme", scheme) if isinstance(scheme, dict) else None:
-            case {"in": str(location), "name": str(name)} | {"location": str(location), "name": str(name)}:
-                places.append((location.lower(), name))
-    return list(dict.fromkeys(places))
+    keys = [scheme for scheme in schemes_in(card).values() if {"in", "name"} <= scheme.keys()]
+    return list(dict.fromkeys((str(key["in"]).lower(), str(key["name"])) for key in keys))

@@ -19,7 +19,7 @@ MAX_CARD_BYTES = 4 * 2**20
 CARD_SECONDS = 30
 
 
-class Endpoint(NamedTuple):
+class ChosenInterface(NamedTuple):
     url: str
     version: Version
     listed: Interface
@@ -91,7 +91,7 @@ def verified_card(card: JsonObject, key: str) -> JsonObject:
 
 def choose_endpoint(
     card: JsonObject, card_url: str | None, wanted: Version | None, stay: bool = False, binding: Binding | None = None
-) -> Endpoint:
+) -> ChosenInterface:
     """Return the card's first interface that agentctl speaks. With `stay`, it is on the origin that served the card."""
     interfaces = interfaces_in(card)
     if not interfaces and card_url:
@@ -108,7 +108,7 @@ def choose_endpoint(
     url = _usable(interface.url, card_url, stay) if card_url else interface.url
     if not address_of(url):
         raise InvalidAnswerError(f"The card's URL {interface.url[:200]!r} is not an http or https URL.")
-    return Endpoint(url, wanted or version, interface)
+    return ChosenInterface(url, wanted or version, interface)
 
 
 def _nearest(interface: Interface) -> Version | None:

@@ -15,6 +15,7 @@ from agentctl.protocol.model import (
     Task,
     Token,
     answer_id,
+    latest_turn,
 )
 from agentctl.protocol.stamps import Stamps, random_id
 from agentctl.transcript.overlap import Overlap, as_seen
@@ -77,9 +78,7 @@ class Rejoiner:
 
     def _turn_in(self, task: Task) -> list[Event]:
         """Return the latest turn of a Task as events, without its closing update."""
-        history, status, ids = task.history or [], task.status, (task.id, task.context_id)
-        start = max((index + 1 for index, message in enumerate(history) if message.role == "user"), default=0)
-        messages = history[start:]
+        messages, status, ids = latest_turn(task.history), task.status, (task.id, task.context_id)
         if status.message and status.state not in CLOSING and status.message not in messages:
             messages.append(status.message)
         elif status.state in CLOSING and status.state != "completed":

@@ -14,13 +14,21 @@ from msgspec.structs import replace
 from agentctl.checks import Asked
 from agentctl.checks.wire import decode, error_in, looks_like_card
 from agentctl.client.credentials import Credentials
-from agentctl.client.discovery import Endpoint, as_url, choose_endpoint, fetch_card, read_card_file, verified_card
+from agentctl.client.discovery import (
+    ChosenInterface,
+    as_url,
+    choose_endpoint,
+    fetch_card,
+    read_card_file,
+    verified_card,
+)
 from agentctl.client.failures import ERROR_BYTES, UnreachableEndpointError, describe, http_error, parse, refusal
 from agentctl.client.peer import Answer, Answers, ListingPeer, TaskCall, closes_turn, last_answer
 from agentctl.client.transport import CutOffError, Response, Transport
 from agentctl.errors import CallError, InvalidAnswerError, RefusedError, UnreachableError
 from agentctl.protocol import calls
 from agentctl.protocol.addresses import address_of, without_secrets
+from agentctl.protocol.card import capabilities_in
 from agentctl.protocol.errors import Code
 from agentctl.protocol.model import Binding, JsonObject, Message, Result, StatusUpdate, Task, Version
 from agentctl.protocol.wire.capture import CaptureReader, Document, Stray
@@ -31,8 +39,6 @@ MAX_EXTRA_BYTES = 16 * 2**20  # A call that is no stream should get one frame. I
 _END_SECONDS = 0.1  # After its last frame, a stream gets this long to end, so that its connection can be reused.
 _LARGEST_PAGE = 100
 _NEXT_MESSAGE_SECONDS = 10  # A bare Message should end its stream, but some agents send one for each token.
-
-ClientCall = calls.Call
 
 
 class RemoteAgent(ListingPeer):
@@ -100,15 +106,12 @@ class RemoteAgent(ListingPeer):
         await self.transport.close()
 
     @cached_property
-    def endpoint(self) -> Endpoint:
+    def endpoint(self) -> ChosenInterface:
         return choose_endpoint(self.card, self.card_url, *self._choice)
 
     @property
     def streams(self) -> bool:  # type: ignore[override]
-        match self.card:
-            case {"capabilities": {"streaming": True}}:
-                return True
-        return False
+        return capabilities_in(self.card).get("streaming") is True
 
     # Operations
 
@@ -182,7 +185,7 @@ class RemoteAgent(ListingPeer):
     # One request
 
     @asynccontextmanager
-    async def request(self, call: ClientCall) -> AsyncIterator[tuple[Asked, Response]]:
+    async def request(self, call: calls.Call) -> AsyncIterator[tuple[Asked, Response]]:
         """Send one call, and give what was asked with the response as it is."""
         (url, version, listed), codec = self.endpoint, self.endpoint.codec
         is_new_task = isinstance(call, calls.Send) and not call.message.task_id
@@ -237,7 +240,7 @@ class RemoteAgent(ListingPeer):
         if loss:
             raise InvalidAnswerError(redactor.text(loss))
 
-    async def _documents(self, call: ClientCall) -> AsyncGenerator[Document, None]:
+    async def _documents(self, call: calls.Call) -> AsyncGenerator[Document, None]:
         """Give the JSON of each frame. Raises if there is none."""
         async with self.request(call) as (asked, response):
             if response.head.status >= 300:
@@ -272,7 +275,7 @@ async def _next(documents: AsyncGenerator[Document, None], seconds: float) -> Do
     return None
 
 
-def _is_stream(call: ClientCall) -> bool:
+def _is_stream(call: calls.Call) -> bool:
     return isinstance(call, calls.Subscribe) or (isinstance(call, calls.Send) and call.stream)
 
 

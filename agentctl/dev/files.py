@@ -33,7 +33,7 @@ class Signature(NamedTuple):
     is_final: bool = False  # The times are old enough by now that any change would show in them.
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     path: str
     is_blank: bool  # The file is missing or empty, as it is for a moment while an editor saves it.
     has_same_content: bool
@@ -129,7 +129,7 @@ class FileIndex:
         found = [path for path, seen in self._seen.copy().items() if _differ(seen, self._signature(path, seen))]
         return [*found, *self.among(self.folders.copy())]
 
-    def look_at(self, paths: Iterable[str]) -> list[Change]:
+    def look_at(self, paths: Iterable[str]) -> list[FileChange]:
         """Bring these paths up to date, and say which files had changed."""
         changes = []
         for path in {file for given in paths for file in self._files_behind(given)}:
@@ -139,7 +139,7 @@ class FileIndex:
                 self._seen[path] = now
             if _differ(seen, now):
                 is_same = bool(seen and now and seen.content is not None and seen.content == now.content)
-                changes.append(Change(path, not now or not now.facts[0], is_same))
+                changes.append(FileChange(path, not now or not now.facts[0], is_same))
         return changes
 
     def _files_behind(self, path: str) -> Iterable[str]:

@@ -20,7 +20,7 @@ from agentctl.client.discovery import MAX_CARD_BYTES, as_url, choose_endpoint, f
 from agentctl.client.failures import parse
 from agentctl.client.transport import CONNECT_SECONDS, Transport
 from agentctl.dev.gateway import Gateway
-from agentctl.dev.recorder import Exchange, Recorder
+from agentctl.dev.recorder import RecordedCall, Recorder
 from agentctl.dev.supervisor import Reporter
 from agentctl.dev.worker import WorkerObserver
 from agentctl.errors import CallError, UsageError
@@ -119,10 +119,10 @@ class Proxy:
         if not is_rest_call and (scope["method"], path) != ("POST", "/"):
             raise HttpRefusal(404, f"Only the card and A2A's calls are passed on. POST to /, or read {CARD_PATH}.")
         body = await read_body(receive, headers, self._settings.max_body, may_be_empty=route is not None)
-        exchange = await self._record(scope, incoming, body)
+        recording = await self._record(scope, incoming, body)
         request = HttpRequest(scope["method"], quote(path, "/:") if route else "", body)
         url = request.url_under(self._upstream.endpoint(incoming.codec))
-        relaying = asyncio.create_task(self._relay(self._request(scope, headers, url, body), send, exchange))
+        relaying = asyncio.create_task(self._relay(self._request(scope, headers, url, body), send, recording))
         leaving = asyncio.ensure_future(receive())  # With the body read, only a disconnect or the answer's end comes.
         why_cut: str | None = "The client left before the stream ended."
         try:
@@ -133,8 +133,8 @@ class Proxy:
         finally:
             relaying.cancel()
             leaving.cancel()
-            if exchange:
-                await asyncio.shield(exchange.end(why_cut))
+            if recording:
+                await asyncio.shield(recording.end(why_cut))
 
     def _request(self, scope: Scope, headers: Headers, url: str, body: bytes | None = None) -> httpx.Request:
         # A browser sends the cookies of every other server on this host.
@@ -155,19 +155,19 @@ class Proxy:
             self._upstream.look()
             raise HttpRefusal(502, "The agent does not answer. Try again in a moment.", Code.INTERNAL_ERROR) from None
 
-    async def _relay(self, request: httpx.Request, send: Send, exchange: Exchange | None) -> str | None:
+    async def _relay(self, request: httpx.Request, send: Send, recording: RecordedCall | None) -> str | None:
         """Pass the answer on, each piece before it is checked. Returns why it was cut short, if it was."""
         response = await self._send(request)
         try:
             await send({"type": "http.response.start", "status": response.status_code, "headers": _headers(response)})
-            if exchange:
-                exchange.answered(Head(response.status_code, response.headers.get("content-type", "")))
+            if recording:
+                recording.answered(Head(response.status_code, response.headers.get("content-type", "")))
             async for chunk in response.aiter_raw():
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                if exchange:
-                    await exchange.feed(chunk)
-            if exchange:  # A client that has the whole answer must find it in the store.
-                await asyncio.shield(exchange.end())
+                if recording:
+                    await recording.feed(chunk)
+            if recording:  # A client that has the whole answer must find it in the store.
+                await asyncio.shield(recording.end())
             await send({"type": "http.response.body", "body": b""})
         except httpx.HTTPError:  # The response is left unfinished, so the client's connection breaks too.
             self._upstream.look()
@@ -197,7 +197,7 @@ class Proxy:
         }
         return Response(body, response.status_code, kept | {"cache-control": "no-store"}, "application/json")
 
-    async def _record(self, scope: Scope, incoming: Incoming, body: bytes) -> Exchange | None:
+    async def _record(self, scope: Scope, incoming: Incoming, body: bytes) -> RecordedCall | None:
         """Start to record a call about a task. Any other request is the agent's alone to answer."""
         secrets = secrets_in(incoming.headers, scope["query_string"].decode("latin-1"), self._upstream.card)
         body, route = secrets.data(body), incoming.route

@@ -50,7 +50,7 @@ class Recorder:
         self.store, self.observer = store, never_failing(observer)
         self.sent, self.passed_on = observer.sent, observer.passed_on
         self.row_ids: dict[str, str] = {}  # This has the row of each of the agent's unfinished tasks.
-        self.open_turns: dict[str, Exchange] = {}
+        self.open_turns: dict[str, RecordedCall] = {}
         self._status = status
         self._scope = scope_of_url(status.target)
 
@@ -67,7 +67,9 @@ class Recorder:
                     with suppress(StoreError):
                         await self.store.append(row, [TurnEnd(_stamps.now(), row.state)])
 
-    async def begin(self, call: calls.Call, asked: Asked, received: Received | None, secrets: Redactor) -> "Exchange":
+    async def begin(
+        self, call: calls.Call, asked: Asked, received: Received | None, secrets: Redactor
+    ) -> "RecordedCall":
         """Start to record a call. Only a send has a message `received`, and so a turn of its own."""
         task_id = call.message.task_id if isinstance(call, calls.Send) else getattr(call, "task_id", None)
         row_id = self.row_ids.get(task_id or "", "")
@@ -76,17 +78,17 @@ class Recorder:
         row = await self.store.row(row_id) if row_id else None
         if not (row and row.owner == PARKED):
             row = TaskRow(_stamps.task_id(), "", self._scope, _stamps.now(), per_turn=VERBATIM)
-        exchange = Exchange(self, row, asked, received, secrets)
+        recording = RecordedCall(self, row, asked, received, secrets)
         if received and (row.length or received.message.context_id):
-            await exchange.commit(received.message.context_id)
-        return exchange
+            await recording.commit(received.message.context_id)
+        return recording
 
     def announce(self) -> None:
         self._status.activity += 1
         self._status.announce()
 
 
-class Exchange:
+class RecordedCall:
     """One request and its answer. One that is no send adds to its task's log only if it shows another state."""
 
     def __init__(

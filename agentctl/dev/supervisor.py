@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from agentctl import faults
-from agentctl.dev.files import MAX_FILES, MAX_FOLDERS, Change, FileIndex
+from agentctl.dev.files import MAX_FILES, MAX_FOLDERS, FileChange, FileIndex
 from agentctl.dev.link import FileUsed, Imports, LoadFailed, LoadOutcome, Plan, Ready, WorkerReport, Workload
 from agentctl.dev.pool import SpareWorker, WorkerPool, WorkerProcess
 from agentctl.dev.watcher import CONFIGURATION, FileWatcher, ReloadRule
@@ -52,7 +52,7 @@ class Supervisor:
         self._spare = SpareWorker(self._pool)
         self._loader: WorkerProcess | None = None  # This is the newest worker to be given the project's code.
         self._loading: asyncio.Task[None] | None = None
-        self._pending: dict[str, Change] = {}
+        self._pending: dict[str, FileChange] = {}
         self._is_closing = False
 
     async def start(self) -> None:
@@ -99,7 +99,7 @@ class Supervisor:
 
     # Loading
 
-    def _on_changes(self, changes: list[Change]) -> None:
+    def _on_changes(self, changes: list[FileChange]) -> None:
         packages = self._files.package_folders
         if relevant := {c.path: c for c in changes if c.path in packages or self._rule.matters(c)}:
             self._pending |= relevant

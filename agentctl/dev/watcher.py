@@ -8,7 +8,7 @@ from pathlib import Path
 
 import watchfiles
 
-from agentctl.dev.files import Change, FileIndex, Patterns
+from agentctl.dev.files import FileChange, FileIndex, Patterns
 from agentctl.dev.link import FileUsed
 from agentctl.event_loop import in_background
 
@@ -43,7 +43,7 @@ class ReloadRule:
             self._busy_until = now
         self._is_busy = is_busy
 
-    def matters(self, change: Change) -> bool:
+    def matters(self, change: FileChange) -> bool:
         now, path = time.monotonic(), Path(change.path)
         is_active = self._is_busy or now - self._busy_until < _AFTERMATH_SECONDS
         is_read = change.path in self.read or str(path.parent) in self.read
@@ -70,7 +70,7 @@ _STEP_MS = 50  # No request waits for this, because each one has the agent's fil
 
 class FileWatcher:
     def __init__(
-        self, files: FileIndex, on_changes: Callable[[list[Change]], None], warn: Callable[[str], None]
+        self, files: FileIndex, on_changes: Callable[[list[FileChange]], None], warn: Callable[[str], None]
     ) -> None:
         self._files = files
         self._on_changes = on_changes

@@ -58,13 +58,8 @@ def bytes_view(data: bytes) -> JsonObject:
     """Return what the page shows of a frame's bytes, which is only the start of a large one."""
     if len(data) > MAX_VERBATIM:
         return {"size": len(data), "exact": data[:MAX_VERBATIM].decode(errors="ignore"), "isCut": True}
-    document = (
-        data.decode()
-        .removeprefix("\ufeff")
-        .removeprefix("event: error\n")
-        .removeprefix("data: ")
-        .replace("\ndata: ", "\n")
-    )
+    frame = data.decode().removeprefix("\ufeff").removeprefix("event: error\n")
+    document = frame.removeprefix("data: ").replace("\ndata: ", "\n")
     with suppress(msgspec.DecodeError, RecursionError):  # Another server's frame may be anything.
         document = msgspec.json.format(document)
     return {"size": len(data), "exact": data.decode(), "indented": document}

@@ -39,6 +39,7 @@ def status_view(status: DevStatus) -> JsonObject:
     spoken = [each for each in interfaces_in(card) if each.binding in BINDINGS]
     spoken = [each for each in spoken if each.binding == "JSONRPC"] or spoken
     speaks_old = not spoken or any(each.version.startswith("0") for each in spoken)
+    room_for_files = status.max_body - min(_ROOM_FOR_THE_REST, status.max_body // 4)
     return {
         "target": status.target,
         "isProxy": status.is_proxy,
@@ -51,9 +52,7 @@ def status_view(status: DevStatus) -> JsonObject:
         "name": str(card.get("name", status.target)) if card else None,
         "description": str(card.get("description", "")) if card else None,
         "examples": list(dict.fromkeys(text for skill in _skills(card) for text in skill["examples"])),
-        "maxAttached": (status.max_body - min(_ROOM_FOR_THE_REST, status.max_body // 4))
-        * 3
-        // 4,  # Files travel in base64.
+        "maxAttached": room_for_files * 3 // 4,  # Files travel in base64.
         "credential": credential_of(card),
         "version": wire_of("0.3" if speaks_old else "1.0", BINDINGS[spoken[0].binding] if spoken else None),
     }

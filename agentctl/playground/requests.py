@@ -112,10 +112,8 @@ def was_streamed(received: Received) -> bool:
 
 
 def _bare_request(received: Received, version: Wire | None) -> tuple[str, HttpRequest]:
-    codec, bare = (
-        WIRES[version or received.version],
-        calls.Send(replace(received.message, parts=[]), was_streamed(received)),
-    )
+    codec = WIRES[version or received.version]
+    bare = calls.Send(replace(received.message, parts=[]), was_streamed(received))
     return codec.call(bare)[0], codec.request(bare, None, received.tenant)
 
 
@@ -139,10 +137,8 @@ def request_body(received: Received, version: Wire | None) -> bytes:
 
 
 def curl(received: Received, version: Wire | None, url: str, credential: Credential | None) -> str:
-    headers, url = (
-        _headers(version or received.version, received.extensions),
-        _bare_request(received, version)[1].url_under(url),
-    )
+    headers = _headers(version or received.version, received.extensions)
+    url = _bare_request(received, version)[1].url_under(url)
     lines = [f"curl -N {shlex.quote(url)}", *(f"-H {shlex.quote(f'{n}: {value}')}" for n, value in headers.items())]
     match credential:
         case "query", name, _:

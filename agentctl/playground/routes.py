@@ -31,6 +31,7 @@ from agentctl.store.store import Store
 T = TypeVar("T")
 
 _STATIC = Path(__file__).parent / "static"
+_PLAIN_WORD = re.compile(r"(?<!\S)[a-zA-Z']{1,15}(?=[,.?!]?(?:\s|$))")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -124,9 +125,8 @@ class Routes:
                 raise HTTPException(409, "That question has closed, so this was not sent.")
             form = recording.turns[-1].form
         try:
-            said = (
-                (await self._turn(draft.repeat, 0)).received if draft.repeat else requests.entered(draft, files, form)
-            )
+            repeated = await self._turn(draft.repeat, 0) if draft.repeat else None
+            said = repeated.received if repeated else requests.entered(draft, files, form)
         except ValueError as error:
             raise HTTPException(400, str(error)) from None
         envelope, body = requests.compose(draft, said, self._status.card)
@@ -138,11 +138,7 @@ class Routes:
         query = _query(request)
         first, *_ = _found(await self._recordings.of_conversation(query.caller, query.context or "") or None)
         # A file's name is not redacted, so only plain words go into it.
-        words = " ".join(
-            re.findall(
-                r"(?<!\S)[a-zA-Z']{1,15}(?=[,.?!]?(?:\s|$))", text_of(first.turns[0].received.message.parts)[:200]
-            )
-        )
+        words = " ".join(_PLAIN_WORD.findall(text_of(first.turns[0].received.message.parts)[:200]))
         code = _found(self._status.code, "The agent's code")
         return _json(await replays.replay(*code, first.row.id, words if query.save else None))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import field, to_builtins
 
-from agentctl.protocol.model import Binding, JsonObject, Record
+from agentctl.protocol.model import Binding, JsonObject, Record, as_object
 from agentctl.protocol.wire.codec import present
 from agentctl.protocol.wire.shapes import Name, Shape, camel_case
 
@@ -185,7 +185,7 @@ def objects_in(holder: JsonObject, key: str) -> list[JsonObject]:
 
 
 def capabilities_in(card: JsonObject) -> JsonObject:
-    return given if isinstance(given := card.get("capabilities"), dict) else {}
+    return as_object(card.get("capabilities"))
 
 
 def first_example(card: JsonObject) -> str:
@@ -210,8 +210,8 @@ def _requirement_json(requirement: dict[str, list[str]]) -> JsonObject:
 
 def schemes_in(card: JsonObject) -> dict[str, JsonObject]:
     """Return the security schemes of a card of either version, as OpenAPI writes them. Unknown ones are left out."""
-    listed, schemes = card.get("securitySchemes"), {}
-    for name, scheme in listed.items() if isinstance(listed, dict) else ():
+    schemes = {}
+    for name, scheme in as_object(card.get("securitySchemes")).items():
         for kind, key in _SCHEME_KEYS.items() if isinstance(scheme, dict) else ():
             if scheme.get("type") == kind:
                 schemes[name] = {field: value for field, value in scheme.items() if field != key}

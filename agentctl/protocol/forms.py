@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from agentctl.protocol.model import JsonObject, Part
+from agentctl.protocol.model import JsonObject, Part, as_object
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 MAX_FIELDS = 500  # Past these, a field takes JSON as text. A schema may refer to itself.
@@ -70,19 +70,19 @@ class _SchemaReader:
     """Another server's schema may have any shape."""
 
     def __init__(self, root: JsonObject) -> None:
-        self._definitions = _object(root.get("$defs") or root.get("definitions"))
+        self._definitions = as_object(root.get("$defs") or root.get("definitions"))
         self._numbers = count()
 
     def _resolved(self, given: object) -> JsonObject:
-        schema = _object(given)
-        return _object(self._definitions.get(str(schema.get("$ref")).rpartition("/")[2])) | schema
+        schema = as_object(given)
+        return as_object(self._definitions.get(str(schema.get("$ref")).rpartition("/")[2])) | schema
 
     def field(self, name: str, given: object, is_required: bool, depth: int) -> Field:
         schema = self._resolved(given)
         options = [self._resolved(each) for each in _list(schema.get("anyOf") or schema.get("oneOf"))]
         options = options or [{"type": kind} for kind in _list(schema.get("type"))]
         others = [option for option in options if option.get("type") != "null"]
-        label = _object(given).get("title") or name.replace("_", " ").capitalize()
+        label = as_object(given).get("title") or name.replace("_", " ").capitalize()
         field = Field(name, str(label), "json", str(schema.get("description") or ""), is_required, others != options)
         if others and all("const" in option or "enum" in option for option in others):
             schema = schema | {"enum": [value for option in others for value in _choices(option)]}
@@ -106,14 +106,10 @@ class _SchemaReader:
         elif kind == "array" and "prefixItems" not in schema:
             field.kind, field.fields = "list", [self.field("", schema.get("items"), True, depth + 1)]
             field.fields[0].label = field.label
-        elif kind == "object" and (properties := _object(schema.get("properties"))):
+        elif kind == "object" and (properties := as_object(schema.get("properties"))):
             required = _list(schema.get("required"))
             field.kind = "object"
             field.fields = [self.field(name, each, name in required, depth + 1) for name, each in properties.items()]
-
-
-def _object(value: object) -> JsonObject:
-    return value if isinstance(value, dict) else {}
 
 
 def _list(value: object) -> list[Any]:
@@ -132,7 +128,7 @@ def _as_entered(field: Field, value: Any) -> Any:
     if value is None:
         return None
     if field.kind == "object":
-        return {each.name: _as_entered(each, _object(value).get(each.name)) for each in field.fields}
+        return {each.name: _as_entered(each, as_object(value).get(each.name)) for each in field.fields}
     if field.kind == "list":
         return [_as_entered(field.fields[0], item) for item in _list(value)]
     if field.kind == "choice":
@@ -143,7 +139,7 @@ def _as_entered(field: Field, value: Any) -> Any:
 def value_of(field: Field, entered: Any) -> Any:
     """Return the JSON for what was entered. Raises ValueError, with words for the person, if it cannot be read."""
     if field.kind == "object":
-        return dict(_members(field, _object(entered)))
+        return dict(_members(field, as_object(entered)))
     if field.kind == "list":
         return [value_of(field.fields[0], item) for item in _list(entered) if item not in ("", None)]
     if field.kind == "text" or isinstance(entered, bool):

@@ -170,6 +170,11 @@ Result = Task | Message | StatusUpdate | ArtifactUpdate  # One frame holds one o
 Streamed = Token | Result
 
 
+def as_object(value: object) -> JsonObject:
+    """Return JSON from another program as an object, which is empty if it was anything else."""
+    return value if isinstance(value, dict) else {}
+
+
 def wire_of(version: Version, binding: Binding | None) -> Wire:
     return cast(Wire, f"{version}-rest") if binding == "rest" else version
 
@@ -181,6 +186,12 @@ def task_id_of(result: Result) -> str:
 def parts_of_task(task: Task) -> list[Part]:
     holders = [task.status.message, *(task.history or ()), *(task.artifacts or ())]
     return [part for holder in holders if holder for part in holder.parts]
+
+
+def latest_turn(history: list[Message] | None) -> list[Message]:
+    """Return the messages after the client's last one."""
+    start = max((index + 1 for index, message in enumerate(history or ()) if message.role == "user"), default=0)
+    return (history or [])[start:]
 
 
 def answer_id(task_id: str) -> str:

@@ -17,7 +17,6 @@ from agentctl.protocol.model import WAITING, Artifact, JsonObject, Origin, Part,
 from agentctl.protocol.values import MAX_DEPTH, nests_past
 
 FORMAT = 1
-SUFFIX = ".conversation.json"
 CONTEXT_ID = "{context-id}"
 HIDDEN_FAILURE = "The agent failed."  # `serve` stores no more of an exception than this.
 
@@ -83,7 +82,7 @@ class Emitted(_Saved):
     is_progress: bool = False
 
 
-class Call(_Saved):
+class SavedCall(_Saved):
     """A call of `step`, `stream`, `once` or `delegate`, and what it gave. The fields are those of an `Effect`."""
 
     kind: EffectKind
@@ -108,7 +107,7 @@ class Turn(_Saved, kw_only=True):
     reference_task_ids: list[str] | None = None
     claims: JsonObject | None = None
     artifact_seed: str | None = None  # The ids of artifacts that calls emitted derive from this.
-    calls: list[Call] = []
+    calls: list[SavedCall] = []
     timeouts: list[int] = []  # Each is a question that the agent withdrew after at most so many seconds.
     output: list[Item] = []
     state: State

@@ -29,7 +29,7 @@ _IN_TEXT = [
 ]
 
 
-class Credentials:
+class CredentialFilter:
     """Those in some conversations, and those in the variables of their project."""
 
     def __init__(self, variables: Mapping[str, str], *conversations: Conversation) -> None:

@@ -18,14 +18,14 @@ from agentctl.protocol.log import Effect, Received, parts_in
 from agentctl.protocol.model import Origin, Record
 from agentctl.protocol.stamps import Stamps
 from agentctl.replay.conversation import CONTEXT_ID, Conversation, Turn, rewritten, task_token
-from agentctl.replay.credentials import Credentials
+from agentctl.replay.credentials import CredentialFilter
 from agentctl.replay.differences import Change, asks_the_same, changes_in
-from agentctl.replay.recorded import TurnReader, as_effect
+from agentctl.replay.recorded import LogReader, as_effect
 from agentctl.runtime.local import LocalAgent
 from agentctl.runtime.origins import calling_line
+from agentctl.runtime.replay import TIMEOUT_MARGIN
 from agentctl.transcript.summary import summarize_parts
 
-_TIMEOUT_MARGIN = 5  # A question that timed out may take this many seconds longer to do so again.
 _TOKEN = re.compile(r"\{(context-id|task-id-\d+)\}")
 
 
@@ -98,7 +98,7 @@ class Player:
             rewritten(turn, lambda text: _TOKEN.sub(lambda token: ids.get(token[0], token[0]), text))
             for turn in conversation.turns
         ]
-        self._reader = TurnReader(self._context_id)
+        self._reader = LogReader(self._context_id)
         self._playing = 0  # This is the index of the turn.
         self._lines: dict[tuple[str, str, str, int], Origin | None] = {}
         self._missing: list[MissingCall] = []
@@ -139,7 +139,7 @@ class Player:
                 obstacle = asked and turn.reply_to and self._obstacle(turn.reply_to, *asked, variables)
                 played.append((obstacle or await self._send(local), self._missing))
         new = [self._kept(old, *now) for old, now in zip(recorded.turns, played, strict=True)]
-        credentials = Credentials(variables, recorded, replace(recorded, turns=new))
+        credentials = CredentialFilter(variables, recorded, replace(recorded, turns=new))
         before, after = credentials.left_out_of(recorded), credentials.left_out_of(replace(recorded, turns=new))
         results = []
         for number, (old, (now, missing)) in enumerate(zip(before.turns, played, strict=True), 1):
@@ -149,11 +149,8 @@ class Player:
             else:
                 now = credentials.left_out_of_turn(now)
                 changes = changes_in(old, now, is_cut_short=bool(missing))
-                results.append(
-                    TurnResult(
-                        number, message, changes, missing, None, now.traceback if changes else None, old.stored_as
-                    )
-                )
+                traceback = now.traceback if changes else None
+                results.append(TurnResult(number, message, changes, missing, None, traceback, old.stored_as))
         return Replayed(results, after)
 
     def _obstacle(self, number: int, now: Turn | str, missing: list[MissingCall], variables: Mapping[str, str]) -> str:
@@ -161,7 +158,7 @@ class Player:
         if isinstance(now, str) or missing:
             return f"It answers turn {number}, which did not reach its question."
         pair = Conversation(format=0, turns=[replace(self._conversation.turns[number - 1], reply_to=None), now])
-        if asks_the_same(*Credentials(variables, pair).left_out_of(pair).turns):
+        if asks_the_same(*CredentialFilter(variables, pair).left_out_of(pair).turns):
             return ""
         return f"It answers turn {number}, which no longer asks the same."
 
@@ -191,7 +188,7 @@ class Player:
             return f"The agent raised {faults.summary(error)}"
         for seconds in turn.timeouts:
             with suppress(TimeoutError, ProtocolError):
-                await asyncio.wait_for(_finish(local, calls.Subscribe(task_id), who), seconds + _TIMEOUT_MARGIN)
+                await asyncio.wait_for(_finish(local, calls.Subscribe(task_id), who), seconds + TIMEOUT_MARGIN)
         row = await local.store.row(task_id)
         assert row
         entries = (await local.store.excerpt(row, turns=1)).entries

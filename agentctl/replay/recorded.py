@@ -32,10 +32,10 @@ from agentctl.replay.conversation import (
     CONTEXT_ID,
     FORMAT,
     HIDDEN_FAILURE,
-    Call,
     Conversation,
     Emitted,
     Item,
+    SavedCall,
     Turn,
     rewritten,
     task_token,
@@ -60,7 +60,7 @@ async def stored_conversation(store: Store, task: TaskRow) -> tuple[Conversation
         starts = [index for index, entry in enumerate(entries) if type(entry) is Received]
         logs += [(row, entries[start:end], n) for n, (start, end) in enumerate(pairwise([*starts, len(entries)]))]
     logs.sort(key=lambda log: _received(log[1]).timestamp)
-    reader, turns, latest = TurnReader(task.context_id), list[Turn](), dict[str, int]()
+    reader, turns, latest = LogReader(task.context_id), list[Turn](), dict[str, int]()
     for row, entries, index in logs:
         turn = reader.read(row, entries, len(turns) + 1)
         # What a client canceled, or what still runs, says nothing about how the code ends.
@@ -78,7 +78,7 @@ def _received(entries: Sequence[Entry]) -> Received:
     return entries[0]
 
 
-class TurnReader:
+class LogReader:
     """Reads the turns of one conversation in order, and puts a token in the place of each id that it has met."""
 
     def __init__(self, context_id: str) -> None:
@@ -222,16 +222,16 @@ def _item(part: Part, is_whole: bool = False) -> Item:
     return replace(item, base64=part.raw) if is_whole else replace(item, sha256=sha256(part.raw).hexdigest())
 
 
-def _calls(effects: list[Effect]) -> Iterator[Call]:
+def _calls(effects: list[Effect]) -> Iterator[SavedCall]:
     """Give each call once, in the order that they ended. A call inside another is not needed, unless it is a `once`."""
-    calls: dict[tuple[str, str, str, int], Call] = {}
+    calls: dict[tuple[str, str, str, int], SavedCall] = {}
     for effect in effects:
         name = effect.kind, effect.scope, effect.key, effect.number
         if not _INSIDE_A_CALL.match(effect.scope):
             items = earlier.items if (earlier := calls.pop(name, None)) else []
             items += effect.items or ()
             known = effect.kind, effect.key, effect.scope, effect.number, effect.inputs, effect.stage, effect.value
-            calls[name] = Call(*known, items, list(_emitted(effect.events or [])))
+            calls[name] = SavedCall(*known, items, list(_emitted(effect.events or [])))
     yield from calls.values()
 
 
@@ -253,7 +253,7 @@ def _emitted(events: list[Event]) -> Iterator[Emitted]:
                 )
 
 
-def as_effect(call: Call, task_id: str, context_id: str, now: int) -> Effect:
+def as_effect(call: SavedCall, task_id: str, context_id: str, now: int) -> Effect:
     """Return a saved call as an entry of this task's log."""
     ids, events = (task_id, context_id), list[Event]()
     for each in call.emitted:

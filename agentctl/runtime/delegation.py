@@ -36,9 +36,9 @@ from agentctl.protocol.model import (
 )
 from agentctl.protocol.stamps import UNNAMED, derived_id
 from agentctl.runtime.calling import Calling
-from agentctl.runtime.forwarding import Forwarder, Place, SpeakingOrder
+from agentctl.runtime.forwarding import Forwarder, SpeakingOrder, Ticket
 from agentctl.runtime.outcomes import dump_error, load_error
-from agentctl.runtime.replay import diverged
+from agentctl.runtime.replay import TIMEOUT_MARGIN, diverged
 from agentctl.runtime.steps import Call, note_emitted
 from agentctl.store.rows import DELEGATE
 from agentctl.transcript.reply import News, Reply, reply_of
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from agentctl.runtime.run_methods import RunMethods
 
 MAX_DEPTH = 8
-_TIMEOUT_MARGIN = 5
 
 
 def unfinished_children(entries: Iterable[Entry]) -> dict[str, JsonObject]:
@@ -113,9 +112,9 @@ class _Delegation:
 
     async def run(self, parts: list[Part], forward: bool) -> AgentReply:
         runner, call, artifacts, is_asking = self._runner, self._first, list[Event](), False
-        place: Place | None = self._owner.queue.join() if forward else None
-        if place:
-            self._forwarder = Forwarder(place, self._translate, self._send, runner.retraction, self._artifact_id)
+        ticket: Ticket | None = self._owner.queue.join() if forward else None
+        if ticket:
+            self._forwarder = Forwarder(ticket, self._translate, self._send, runner.retraction, self._artifact_id)
         try:
             if runner.agent.per_turn and not call.effect.value:
                 await self._continue_earlier_child()
@@ -128,7 +127,7 @@ class _Delegation:
                 if closing.status.state not in WAITING:
                     break
                 artifacts += [event for event in events if isinstance(event, ArtifactUpdate)]
-                await (place := place or self._owner.queue.join()).wait()
+                await (ticket := ticket or self._owner.queue.join()).wait()
                 is_asking = True
                 parts = await self._ask(closing.status)
                 is_asking, call = False, self._steps.begin("delegate", "reply", None, self._first)
@@ -141,8 +140,8 @@ class _Delegation:
         finally:
             if self._forwarder:
                 self._forwarder.close()
-            if place:
-                place.leave()
+            if ticket:
+                ticket.leave()
         said = reply_of(deepcopy([*artifacts, *events]))
         reply = AgentReply(said, streams_answer=self._record["is_agentctl"] and said.has_words)
         reply.task_id, reply.context_id = self._record.get("task_id"), self._record.get("context_id")
@@ -189,7 +188,7 @@ class _Delegation:
         """Return what the child said in this turn, from the record or from the child. The last event closes it."""
         stage, self._record = call.effect.stage, call.effect.value or self._record
         if "stopped_after" in self._record:  # The parent's own timeout ended it, and must do so again.
-            await asyncio.sleep(self._record["stopped_after"] + _TIMEOUT_MARGIN)
+            await asyncio.sleep(self._record["stopped_after"] + TIMEOUT_MARGIN)
             raise diverged(f"kept waiting for {self._label}, where it had gone on")
         if stage == "returned":
             await self._steps.in_recorded_order(self._calling, call.position or 0)

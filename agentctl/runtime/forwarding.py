@@ -19,13 +19,13 @@ class SpeakingOrder:
     def __init__(self) -> None:
         self._last: asyncio.Future[None] | None = None
 
-    def join(self) -> "Place":
-        place = Place(self._last)
-        self._last = place.passed
-        return place
+    def join(self) -> "Ticket":
+        ticket = Ticket(self._last)
+        self._last = ticket.passed
+        return ticket
 
 
-class Place:
+class Ticket:
     def __init__(self, ahead: asyncio.Future[None] | None) -> None:
         self.passed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._ahead = ahead
@@ -46,31 +46,32 @@ class Place:
 
 
 class Forwarder:
-    """Holds a child's news until its place is first. `new_id` gives the parent's id for an artifact of the child's."""
+    """Holds a child's news until its ticket is first. `new_id` gives the parent's id for an artifact of the child's."""
 
     def __init__(
         self,
-        place: Place,
+        ticket: Ticket,
         translate: Callable[[object], Sequence[Event]],
         send: Callable[[Sequence[Event]], Awaitable[object]],
         retract: Callable[[int, int, list[str]], Awaitable[Event]],
         new_id: Callable[[str], str],
     ) -> None:
-        self._place, self._translate, self._send, self._retract, self._new_id = place, translate, send, retract, new_id
+        self._ticket, self._new_id = ticket, new_id
+        self._translate, self._send, self._retract = translate, send, retract
         self._waiting: deque[News] = deque()
         self._sending = asyncio.Lock()
         self._held = ""  # This may be the start of a placeholder.
         self._text: list[str] = []  # This has the child's text of this turn, as the child wrote it.
         self._other_parts = 0
-        self._starter = None if place.is_first else asyncio.create_task(self.flush())
+        self._starter = None if ticket.is_first else asyncio.create_task(self.flush())
 
     async def add(self, news: list[News]) -> None:
         self._waiting += news
-        if self._place.is_first:
+        if self._ticket.is_first:
             await self.flush()
 
     async def flush(self) -> None:
-        await self._place.wait()
+        await self._ticket.wait()
         async with self._sending:
             while self._waiting:
                 news = self._waiting.popleft()

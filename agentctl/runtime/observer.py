@@ -12,7 +12,7 @@ from agentctl.protocol.model import Task
 from agentctl.store.records import TaskRow
 
 logger = logging.getLogger("agentctl")
-_ABOUT_TASKS = "entered", "resuming", "first_output", "closed", "left"
+_REPORTS = "entered resuming first_output closed left streams_changed workload_changed refused failed"
 
 
 class Observer:
@@ -75,6 +75,6 @@ def never_failing(observer: Observer) -> Observer:
 
     wrapper = Observer()
     vars(wrapper).update(traces=observer.traces, running=observer.running, delegating=observer.delegating)
-    for name in (*_ABOUT_TASKS, "streams_changed", "workload_changed", "refused", "failed"):
+    for name in _REPORTS.split():
         setattr(wrapper, name, guarded(getattr(observer, name)))
     return wrapper

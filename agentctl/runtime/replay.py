@@ -15,7 +15,7 @@ from agentctl.transcript.overlap import as_seen
 from agentctl.transcript.reply import reply_of
 from agentctl.transcript.summary import summarize_parts
 
-_TIMEOUT_MARGIN = 5  # A question that timed out may take this many seconds longer to do so in a replay.
+TIMEOUT_MARGIN = 5  # A wait that timed out may take this many seconds longer to do so in a replay.
 
 
 def diverged(difference: str) -> TaskFailed:
@@ -78,7 +78,7 @@ class Replay:
 
 async def time_out(question: RecordedQuestion) -> NoReturn:
     """Wait for the timeout that ended this question the first time. That cancels the wait."""
-    await asyncio.sleep(question.seconds + _TIMEOUT_MARGIN)
+    await asyncio.sleep(question.seconds + TIMEOUT_MARGIN)
     raise diverged(f"kept waiting for a reply to {_quote(_parts_of(question.status))}, where it had gone on")
 
 

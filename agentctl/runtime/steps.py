@@ -29,7 +29,7 @@ _ITERATIONS_PER_RESULT = 12  # This lets a branch that has got its result reach 
 _PLAIN_TYPES = frozenset({str, bytes, int, float, bool})
 
 
-class Run(Protocol):
+class StepHost(Protocol):
     """What steps need from the task's runner. The async methods run on its loop."""
 
     @property
@@ -158,7 +158,7 @@ def _inputs_of(function: Any) -> str | None:
 class Steps:
     """The calls of one run. The public methods give an awaitable on the event loop, and elsewhere the result."""
 
-    def __init__(self, run: Run, recorded: Iterable[Entry], playback: Playback | None = None) -> None:
+    def __init__(self, run: StepHost, recorded: Iterable[Entry], playback: Playback | None = None) -> None:
         self._playback = playback
         self._onces_in_flight: dict[str, asyncio.Future[None]] = {}
         self._takes_onces = True

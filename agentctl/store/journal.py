@@ -30,7 +30,7 @@ class TakenOverError(StoreError):
 
 
 @dataclass(slots=True)
-class _Attempt:
+class _Write:
     """One writer's share of a commit."""
 
     writer: "LogWriter"
@@ -76,7 +76,7 @@ class LogWriter:
             self._journal.enqueue(self, urgent=done is not None)
         return len(lines.text) + (sum(map(len, lines.files.values())) if lines.files else 0)
 
-    def take_pending(self) -> _Attempt:
+    def take_pending(self) -> _Write:
         """Return all that is queued as one change. Only the journal's thread calls this."""
         self.is_queued = False
         items = [self._pending.popleft() for _ in range(len(self._pending))]
@@ -95,7 +95,7 @@ class LogWriter:
         merges_from, rows = self._rows.rows(added, ends_turn=state != "working")
         files = {key: content for lines in added if lines.files for key, content in lines.files.items()}
         change = Append(row, after, rows, merges_from, files, must_sync, None if row.length else self._opening)
-        return _Attempt(self, change, [done for *_, done in items if done], Received in kinds, time.monotonic())
+        return _Write(self, change, [done for *_, done in items if done], Received in kinds, time.monotonic())
 
 
 def _is_once(entry: Entry) -> bool:
@@ -117,7 +117,7 @@ class Journal:
         self._process_id = process_id
         self.on_commit: Callable[[float], None] | None = None  # This gets the seconds that each took, on its thread.
         self._queue: deque[LogWriter] = deque()
-        self._retries: dict[LogWriter, _Attempt] = {}
+        self._retries: dict[LogWriter, _Write] = {}
         self._wakeup: SimpleQueue[bool] = SimpleQueue()  # True asks for a commit at once.
         self._is_awake = self._is_closing = False
         self._commit_requested_on: asyncio.AbstractEventLoop | None = None
@@ -148,14 +148,14 @@ class Journal:
     def _work(self) -> None:
         while not self._is_closing or self._queue or self._retries:
             self._wait_for_work()
-            attempts, self._retries = self._retries, {}
+            writes, self._retries = self._retries, {}
             for writer in [self._queue.popleft() for _ in range(len(self._queue))]:
-                if writer in attempts:  # Its newer entries wait until the older ones are stored.
+                if writer in writes:  # Its newer entries wait until the older ones are stored.
                     self._queue.append(writer)
                 else:
-                    attempts[writer] = writer.take_pending()
-            self._commit([a for a in attempts.values() if (a.change.rows or a.callbacks) and not a.writer.failure])
-            _report([attempt for writer, attempt in attempts.items() if writer not in self._retries])
+                    writes[writer] = writer.take_pending()
+            self._commit([w for w in writes.values() if (w.change.rows or w.callbacks) and not w.writer.failure])
+            _report([write for writer, write in writes.items() if writer not in self._retries])
 
     def _wait_for_work(self) -> None:
         if self._retries:
@@ -167,36 +167,36 @@ class Journal:
             self._wakeup.get()
         self._is_awake = False
 
-    def _commit(self, attempts: list[_Attempt]) -> None:
+    def _commit(self, writes: list[_Write]) -> None:
         started = time.perf_counter()
         try:
-            rows = self._write([attempt.change for attempt in attempts]) if attempts else []
+            rows = self._write([write.change for write in writes]) if writes else []
         except Exception as error:  # Whatever it is, those who wait must hear of it.
-            self._on_error(attempts, error if isinstance(error, StoreError) else StoreError(f"{error!r} in the store."))
+            self._on_error(writes, error if isinstance(error, StoreError) else StoreError(f"{error!r} in the store."))
             return
-        if self.on_commit and attempts:
+        if self.on_commit and writes:
             self.on_commit(time.perf_counter() - started)
-        for attempt, row in zip(attempts, rows, strict=True):
+        for write, row in zip(writes, rows, strict=True):
             if row:
-                attempt.writer.row = row
+                write.writer.row = row
             else:
-                attempt.writer.failure = TakenOverError(f"Another process took over task {attempt.writer.row.id}.")
+                write.writer.failure = TakenOverError(f"Another process took over task {write.writer.row.id}.")
 
-    def _on_error(self, attempts: list[_Attempt], failure: StoreError) -> None:
-        for attempt in attempts:
-            attempt.change = attempt.change._replace(is_retry=True)
-        if len(attempts) > 1 and not failure.is_outage:  # One task's entries may be the cause, so the rest go apart.
-            self._commit(attempts[::2])
-            self._commit(attempts[1::2])
+    def _on_error(self, writes: list[_Write], failure: StoreError) -> None:
+        for write in writes:
+            write.change = write.change._replace(is_retry=True)
+        if len(writes) > 1 and not failure.is_outage:  # One task's entries may be the cause, so the rest go apart.
+            self._commit(writes[::2])
+            self._commit(writes[1::2])
             return
-        for attempt in attempts:
+        for write in writes:
             # A client can send its message again, but an agent's output would be lost.
-            waits_out_outage = failure.is_outage and not (attempt.has_client_message or self._is_closing)
+            waits_out_outage = failure.is_outage and not (write.has_client_message or self._is_closing)
             limit = max(_RETRY_SECONDS, self._database.outage_seconds if waits_out_outage else 0)
-            if time.monotonic() - attempt.started < limit:
-                self._retries[attempt.writer] = attempt
+            if time.monotonic() - write.started < limit:
+                self._retries[write.writer] = write
             else:
-                attempt.writer.failure = failure
+                write.writer.failure = failure
 
     def _write(self, changes: list[Append]) -> list[TaskRow | None]:
         with self._database.session(write=True, sync=any(change.must_sync for change in changes)) as session:
@@ -211,11 +211,11 @@ class Journal:
         return rows
 
 
-def _report(attempts: list[_Attempt]) -> None:
+def _report(writes: list[_Write]) -> None:
     """Tell those who wait how their commits went, with one wake-up for each event loop."""
     calls: dict[asyncio.AbstractEventLoop, list[tuple[Done, StoreError | None]]] = {}
-    for attempt in attempts:
-        writer, callbacks = attempt.writer, attempt.callbacks
+    for write in writes:
+        writer, callbacks = write.writer, write.callbacks
         if writer.failure and writer.on_failure:
             callbacks, writer.on_failure = [writer.on_failure, *callbacks], None
         for done in callbacks:

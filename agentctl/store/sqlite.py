@@ -103,10 +103,8 @@ class Sqlite(Database):
             self._hold(FileLock(f"{self._path}-shm", *_INDEX_IN_USE, shared=True))
         if was_older:
             schema.move_files_out(self)
-            with (
-                self._writing(),
-                suppress(sqlite3.OperationalError),
-            ):  # It needs room for a copy, and can be done without.
+            # This needs room for a copy, and can be done without.
+            with self._writing(), suppress(sqlite3.OperationalError):
                 self._writer.execute("VACUUM")
                 self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

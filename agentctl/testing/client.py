@@ -28,7 +28,7 @@ from agentctl.protocol.wire.frames import as_frame
 from agentctl.protocol.wire.versions import CODECS
 from agentctl.server import Server
 from agentctl.testing.host import Host, Servers
-from agentctl.testing.targets import LocalTarget, Options, RemoteTarget, Target
+from agentctl.testing.targets import AgentUnderTest, LocalAgentUnderTest, Options, RemoteAgentUnderTest
 from agentctl.transcript.reply import Reply
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class AgentClient:
         self._place = place
         self._test_name = test_name
         self._replacements: dict[str, Server | RemoteChild] = {}
-        self._target: Target | None = None
+        self._target: AgentUnderTest | None = None
         self._readers: list[asyncio.Task[None]] = []
         self._checkers: defaultdict[str, Checker] = defaultdict(Checker)
 
@@ -115,7 +115,7 @@ class AgentClient:
     def restart(self) -> None:
         """Stop the agent as a deploy would, and start it again on the same store. Tasks carry on if they can."""
         __tracebackhide__ = True
-        if not isinstance(target := self._open(), LocalTarget):
+        if not isinstance(target := self._open(), LocalAgentUnderTest):
             raise RuntimeError("restart() cannot restart an agent at a URL.")
         self._call(target.local.restart())
 
@@ -136,7 +136,7 @@ class AgentClient:
     def close(self) -> None:
         __tracebackhide__ = True
 
-        async def stop(target: Target) -> None:
+        async def stop(target: AgentUnderTest) -> None:
             for reader in self._readers:
                 reader.cancel()
             await asyncio.gather(*self._readers, return_exceptions=True)
@@ -145,16 +145,16 @@ class AgentClient:
         if self._target:
             self._call(stop(self._target))
 
-    def _open(self) -> Target:
+    def _open(self) -> AgentUnderTest:
         __tracebackhide__ = True
         if isinstance(self._place, str):
-            self._target = self._target or RemoteTarget(self._place)
+            self._target = self._target or RemoteAgentUnderTest(self._place)
         elif not self._target:
             server, team = self._place()
             if unknown := self._replacements.keys() - team.keys():
                 raise ValueError(f"There is no agent {min(unknown)!r} in [tool.agentctl.agents] to replace.")
             local = self._call(self._host.open(server, team | self._replacements, self._test_name))
-            self._target = LocalTarget(server, local)
+            self._target = LocalAgentUnderTest(server, local)
         return self._target
 
     def _call(self, work: Awaitable[T]) -> T:
@@ -274,9 +274,8 @@ class RunningTask:
         while text not in recent:
             if (value := next(self, None)) is None:
                 pytest.fail(f"The turn ended without {text!r}: {self.wait()!r}")
-            recent = recent[-len(text) :] + (
-                value.text if isinstance(value, Progress) else value if isinstance(value, str) else ""
-            )
+            words = value.text if isinstance(value, Progress) else value
+            recent = recent[-len(text) :] + (words if isinstance(words, str) else "")
 
     def cancel(self) -> "Run":
         """Cancel the task, and return all of its turn."""
@@ -298,7 +297,7 @@ class RunningTask:
 class Run(AgentReply):
     def __init__(self, task: RunningTask, warnings: list[Finding]) -> None:
         self._answers, self._client, self._options, self._peer = task._answers, task._client, task._options, task._peer
-        is_local = isinstance(self._client._target, LocalTarget)
+        is_local = isinstance(self._client._target, LocalAgentUnderTest)
         super().__init__(task._reply, streams_answer=is_local or (task._peer.is_agentctl and task._reply.has_words))
         self.warnings = warnings
 

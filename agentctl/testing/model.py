@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from agentctl.protocol.model import JsonObject
 
 
-class _Answer(NamedTuple):
+class _ScriptedAnswer(NamedTuple):
     deltas: list[JsonObject]
     finish_reason: str | None
     status: int = 200
@@ -30,7 +30,7 @@ class MockModel:
         self.requests: list[JsonObject] = []
         """The body of each request so far."""
         self.problems: list[str] = []
-        self._script: deque[_Answer] = deque()
+        self._script: deque[_ScriptedAnswer] = deque()
         self._call_numbers = count(1)
 
     def says(self, *tokens: str, finish_reason: str | None = "stop") -> None:
@@ -50,11 +50,11 @@ class MockModel:
 
     def streams(self, *deltas: JsonObject, finish_reason: str | None = "stop") -> None:
         """Answer with exactly these deltas."""
-        self._script.append(_Answer(list(deltas), finish_reason))
+        self._script.append(_ScriptedAnswer(list(deltas), finish_reason))
 
     def fails(self, status: int = 500) -> None:
         """Answer with an HTTP error."""
-        self._script.append(_Answer([], None, status))
+        self._script.append(_ScriptedAnswer([], None, status))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (await self._answer(Request(scope, receive)))(scope, receive, send)

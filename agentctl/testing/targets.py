@@ -34,7 +34,7 @@ class Options(TypedDict, total=False):
     task_id: str | None
 
 
-class Target(ABC):
+class AgentUnderTest(ABC):
     """Its async methods run on the agents' loop."""
 
     errors: list[BaseException]  # The agent has raised these.
@@ -50,7 +50,7 @@ class Target(ABC):
     async def close(self) -> None: ...
 
 
-class LocalTarget(Target):
+class LocalAgentUnderTest(AgentUnderTest):
     def __init__(self, server: Server, local: LocalAgent) -> None:
         self._server, self.local, self.errors = server, local, local.errors
 
@@ -95,7 +95,7 @@ class _InProcess(Peer):
             raise refusal_of(error) from None
 
 
-class RemoteTarget(Target):
+class RemoteAgentUnderTest(AgentUnderTest):
     def __init__(self, url: str) -> None:
         self._url, self.errors = url, []
         self._agents: dict[str, RemoteAgent] = {}

@@ -26,6 +26,7 @@ from agentctl.protocol.model import (
     Task,
     Token,
     answer_id,
+    latest_turn,
     text_of,
 )
 from agentctl.protocol.sensespace import PLACEHOLDER, SenseSpaceCard, card_in
@@ -225,10 +226,8 @@ class Reply:
 
     def _add_task(self, task: Task, frame: int) -> list[News]:
         """Take in a whole Task, as a get or a blocking send gives it. It may repeat what was streamed."""
-        history, status = task.history or [], task.status
-        start = max((index + 1 for index, message in enumerate(history) if message.role == "user"), default=0)
-        whole = Reply()
-        for message in [] if status.state == "completed" and status.message else history[start:]:
+        status, whole = task.status, Reply()
+        for message in [] if status.state == "completed" and status.message else latest_turn(task.history):
             if message != status.message:
                 whole._add_message(message, frame)
         whole._add_status(status, frame)

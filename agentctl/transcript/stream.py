@@ -30,6 +30,7 @@ from agentctl.protocol.model import (
     Token,
     Wire,
     closes_stream,
+    latest_turn,
     task_id_of,
 )
 from agentctl.protocol.wire.frames import Frame, Framer, as_frame
@@ -47,9 +48,8 @@ def subscribed_task(task_id: str, context_id: str, log: Excerpt) -> Task:
     """Return the Task that opens a subscription. It leaves out text that is yet to come whole, as the turn closes."""
     task, received = task_of(task_id, context_id, log), log.entries[log.turn - log.start]
     if type(received) is Received and received.answer == "artifact" and task.status.state == "working":
-        history = task.history or []
-        start = 1 + max(index for index, message in enumerate(history) if message.role == "user")
-        history[start:] = filter(None, map(without_text, history[start:]))
+        history, said = task.history or [], latest_turn(task.history)
+        history[len(history) - len(said) :] = filter(None, map(without_text, said))
     return task
 
 

@@ -6,7 +6,7 @@ from agentctl import Server
 from agentctl.protocol.calls import Cancel, Send
 from agentctl.protocol.model import WAITING, Part
 from agentctl.replay.conversation import read_conversation, write_conversation
-from agentctl.replay.credentials import Credentials
+from agentctl.replay.credentials import CredentialFilter
 from agentctl.replay.player import Player
 from agentctl.replay.recorded import stored_conversation
 from agentctl.runtime.local import LocalAgent
@@ -38,7 +38,7 @@ def record(file):
                 [row] = await local.store.newest_tasks(1)
                 task_id, context_id = row.id if row.state in WAITING else None, row.context_id
             conversation, _ = await stored_conversation(local.store, row)
-        write_conversation(Credentials(variables, conversation).left_out_of(conversation), file)
+        write_conversation(CredentialFilter(variables, conversation).left_out_of(conversation), file)
         return file.read_text("utf-8")
 
     def run(function, *messages, team=None, variables=None, **options):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agentctl import RunContext, Tool
 from agentctl.errors import AgentctlError
-from agentctl.replay.conversation import Call, Conversation, Item, Turn, read_conversation, write_conversation
+from agentctl.replay.conversation import Conversation, Item, SavedCall, Turn, read_conversation, write_conversation
 from agentctl.replay.differences import changes_in, word_diff
 
 SAVED = """{
@@ -41,7 +41,7 @@ def test_a_file_is_short_and_plain(record):
 @given(st.text(), values, st.lists(values, max_size=4), st.binary(min_size=1))
 def test_a_conversation_reads_back_as_it_was_written(file, text, value, items, content):
     message = [Item(text=text), Item(data=value), Item(file="a", base64=content)]
-    turn = Turn(message=message, calls=[Call("stream", text, value=value, items=items)], state="completed")
+    turn = Turn(message=message, calls=[SavedCall("stream", text, value=value, items=items)], state="completed")
     write_conversation(conversation := Conversation(format=1, turns=[turn]), file)
     assert read_conversation(file) == conversation
 

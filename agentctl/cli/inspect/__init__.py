@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from agentctl.cli.command import with_option_groups
+from agentctl.cli.command import check_output, with_option_groups
 from agentctl.cli.inspect.options import InspectOptions
 from agentctl.errors import AgentctlError, UsageError
 
@@ -27,8 +27,7 @@ def inspect(options: InspectOptions) -> None:
     from agentctl.project import find_target
 
     kind = kind_of(options)
-    if options.pretty and options.output == "json":
-        raise UsageError("--pretty is for people and -o json is for programs.", "Choose one.")
+    check_output(options.pretty, options.output)
     if options.save and options.save.suffix.lower() == ".py":
         raise UsageError(f"--save would write frames over {options.save}.", "Name a file such as capture.sse.")
     if kind.module == "local":

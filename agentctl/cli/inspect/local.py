@@ -1,17 +1,16 @@
 """A local agent, run in this process."""
 
-import asyncio
 from contextlib import ExitStack
 
 from agentctl import faults
 from agentctl.authoring.agent import Agent, Team, local_agents
 from agentctl.authoring.executor import CallContext
-from agentctl.cli.client_options import read_timeout
+from agentctl.cli.client_options import read_timeout, run_within
 from agentctl.cli.inspect.conversation import OwnFrames, Script
 from agentctl.cli.inspect.options import InspectOptions
 from agentctl.cli.views.report import Report
 from agentctl.client.saving import CaptureFile
-from agentctl.errors import AgentctlError, AuthorError, TimedOutError
+from agentctl.errors import AgentctlError, AuthorError
 from agentctl.loader import load_agents
 from agentctl.project import find_target
 from agentctl.protocol.calls import Send
@@ -29,11 +28,7 @@ def read(options: InspectOptions, report: Report, resources: ExitStack) -> None:
     target = find_target(options.target)
     agent, team = load_agents(target)
     report.start(agent.profile.name, f"{target} · {WIRES[options.wire()].label}", is_ours=True)
-    try:
-        errors = asyncio.run(asyncio.wait_for(_converse(agent, team, script, options, report, frames), timeout))
-    except TimeoutError:
-        raise TimedOutError(f"The agent did not finish within {timeout:g} s.", "Raise --timeout.") from None
-    if errors:
+    if errors := run_within(_converse(agent, team, script, options, report, frames), timeout):
         raise _raised(errors[0])
     script.conclude(report)
 
@@ -44,7 +39,7 @@ async def _converse(
     """Play the script. Returns what the agent raised."""
     version = options.wire()
     extensions = [*(options.extension or ()), *(each.uri for each in agent.profile.extensions if each.required)]
-    script.task_id = script.context_id = None
+    who, script.task_id, script.context_id = CallContext(extensions=extensions), None, None
     try:
         stamps = StableStamps() if options.stable else Stamps()
         async with Hooks(*local_agents(agent, team).values()), LocalAgent(agent, stamps, team) as local:
@@ -52,9 +47,7 @@ async def _converse(
                 frames.begin_turn(parts, version, agent.is_executor)
                 message = local.message(parts, script.task_id, script.context_id)
                 message.metadata = script.metadata
-                async for item in local.exchange(
-                    Send(message, stream=True), version, CallContext(extensions=extensions)
-                ):
+                async for item in local.exchange(Send(message, stream=True), version, who):
                     if isinstance(item, Relayed):
                         report.relayed(item)
                     else:

@@ -116,9 +116,8 @@ class ReadingReport(Report):
         super().__init__(is_strict)
         self._parent = parent
         self._calls = CallTree()
-        self._deferred: deque[Seen | ChildCall] = (
-            deque()
-        )  # A call is drawn whole, so what follows it waits for its end.
+        # A call is drawn whole, so what follows it waits for its end.
+        self._deferred: deque[Seen | ChildCall] = deque()
         self._console = out()
         self._is_ours = False
         self._turn_count = 0

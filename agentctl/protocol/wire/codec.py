@@ -79,9 +79,7 @@ class Codec(ABC):
 
     def request(self, call: calls.Call, request_id: RequestId, tenant: str = "") -> HttpRequest:
         method, params = self.call(call)
-        return HttpRequest(
-            "POST", "", dump_request(request_id, method, params | ({"tenant": tenant} if tenant else {}))
-        )
+        return HttpRequest("POST", "", dump_request(request_id, method, params | present(tenant=tenant or None)))
 
     # Writing
 

@@ -11,7 +11,18 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from agentctl.protocol import calls
 from agentctl.protocol.errors import Code, ProtocolError
-from agentctl.protocol.model import CLOSING, Binding, JsonObject, Message, Part, RequestId, State, StatusUpdate, Version
+from agentctl.protocol.model import (
+    CLOSING,
+    Binding,
+    JsonObject,
+    Message,
+    Part,
+    RequestId,
+    State,
+    StatusUpdate,
+    Version,
+    as_object,
+)
 from agentctl.protocol.wire.codec import KINDS, HttpRequest, present
 from agentctl.protocol.wire.jsonrpc import Request, dump
 from agentctl.protocol.wire.shapes import normalise
@@ -154,7 +165,7 @@ class Rest03(Rest10):
 
     def read_webhooks(self, call: calls.WebhookCall, result: Any) -> list[calls.Webhook]:
         if isinstance(call, calls.ListWebhooks):
-            listed = _object(result).get("configs") or ()
+            listed = as_object(result).get("configs") or ()
             result = {"configs": [_webhook_as_1_0(each) | {"taskId": call.task_id} for each in listed]}
         else:
             result = _webhook_as_1_0(result) | {"taskId": call.task_id}
@@ -180,23 +191,19 @@ _JSON_RPC = Codec03()
 _NESTED = frozenset({*KINDS, "status", "history", "artifacts", "artifact", "tasks"})
 
 
-def _object(value: object) -> JsonObject:
-    return value if isinstance(value, dict) else {}
-
-
 def is_0_3(result: JsonObject) -> bool:
     """Return whether an answer with no envelope shows that it is 0.3. Some are the same in both versions."""
-    inner = result if "status" in result else _object(next(iter(result.values()), None))
-    status, history = _object(inner.get("status")), inner.get("history")
+    inner = result if "status" in result else as_object(next(iter(result.values()), None))
+    status, history = as_object(inner.get("status")), inner.get("history")
     messages = (
         inner,
-        _object(status.get("message")),
-        _object(history[0] if isinstance(history, list) and history else None),
+        as_object(status.get("message")),
+        as_object(history[0] if isinstance(history, list) and history else None),
     )
     if "kind" in inner or not str(status.get("state", "T")).isupper():
         return False
-    parts = _object(inner.get("artifact")).get("parts")
-    has_old_part = isinstance(parts, list) and any("file" in _object(part) for part in parts)
+    parts = as_object(inner.get("artifact")).get("parts")
+    has_old_part = isinstance(parts, list) and any("file" in as_object(part) for part in parts)
     is_old_status = "final" in inner or status.get("state") == "TASK_STATE_CANCELLED"
     return has_old_part or is_old_status or any("content" in each and "parts" not in each for each in messages)
 
@@ -226,10 +233,10 @@ def _part_as_1_0(part: Any) -> Any:
 
 
 def _webhook_as_1_0(given: object) -> JsonObject:
-    config = _object(_object(given).get("config", given))
-    config = _object(config.get("pushNotificationConfig", config))
+    config = as_object(as_object(given).get("config", given))
+    config = as_object(config.get("pushNotificationConfig", config))
     config = {name: value for name, value in config.items() if value not in ("", {})}  # Protobuf takes these as unset.
-    if isinstance(schemes := (login := _object(config.get("authentication"))).get("schemes"), list):
+    if isinstance(schemes := (login := as_object(config.get("authentication"))).get("schemes"), list):
         return config | {"authentication": login | {"scheme": schemes[0]} if schemes else None}
     return config
 

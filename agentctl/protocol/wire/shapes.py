@@ -110,24 +110,29 @@ class Shape(Struct, rename="camel", gc=False):
     pass
 
 
-class PartShape(Protocol):
+class AnyPartShape(Protocol):
     def model(self) -> Part: ...
 
 
-P = TypeVar("P", bound=PartShape)
+P = TypeVar("P", bound=AnyPartShape)
 R = TypeVar("R", bound=str | int)
 S = TypeVar("S", bound=str | int)
 
-# ProtoJSON may give an enum by its number.
-_BY_NUMBER = "unknown submitted working completed failed canceled input-required rejected auth-required".split()  # noqa: SIM905
+# These are in the order of their numbers in A2A's schema. ProtoJSON may give a state by its number.
+STATES_BY_NUMBER: tuple[State, ...] = (
+    *("unknown", "submitted", "working", "completed", "failed"),
+    *("canceled", "input-required", "rejected", "auth-required"),
+)
 
 
 def role_of(wire_name: str | int) -> Role:
     return "user" if wire_name in ("user", "ROLE_USER", 1) else "agent"
 
 
+@lru_cache(maxsize=64)
 def state_of(wire_name: str | int) -> State:
-    wire_name = _BY_NUMBER[wire_name] if isinstance(wire_name, int) else wire_name
+    if isinstance(wire_name, int):
+        return STATES_BY_NUMBER[wire_name]
     name = wire_name.removeprefix("TASK_STATE_").lower().replace("_", "-")
     return cast(State, "unknown" if name == "unspecified" else name)
 
