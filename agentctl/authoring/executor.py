@@ -76,7 +76,7 @@ class Executor:
         else:
             kind = None if self.is_old else self._types.CancelTaskRequest
         return self._request_context(
-            request=kind and sdk.build(kind, lambda codec: codec.call(call)[1]),
+            request=kind and sdk.from_model(call, kind),
             task_id=ids[0],
             context_id=ids[1],
             task=task and self._task(task),
@@ -85,7 +85,7 @@ class Executor:
         )
 
     def _task(self, task: Task) -> object:
-        return sdk.build(self._types.Task, lambda codec: codec.task(task))
+        return sdk.from_model(task, self._types.Task)
 
     def meant_error(self, error: BaseException) -> ProtocolError | None:
         """Return the error for the client, if the executor has raised one of the SDK's own."""

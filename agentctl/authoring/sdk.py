@@ -15,10 +15,10 @@ from typing import Any
 import msgspec
 
 from agentctl.authoring import protobuf
-from agentctl.protocol.model import Message, Part
+from agentctl.protocol import calls
+from agentctl.protocol.model import Message, Part, Task
 from agentctl.protocol.stamps import UNNAMED
-from agentctl.protocol.values import MAX_DEPTH, is_pydantic_class, json_copy
-from agentctl.protocol.wire.codec import Codec
+from agentctl.protocol.values import is_pydantic_class, json_copy
 from agentctl.protocol.wire.jsonrpc import dump
 from agentctl.protocol.wire.shapes import camel_case
 from agentctl.protocol.wire.versions import CODECS
@@ -80,20 +80,23 @@ def _fields_of(value: Any) -> Any:
     return {camel_case(name): _fields_of(field) for name, field in fields.items() if field is not None}
 
 
-_READERS = {missing_id: protobuf.ProtobufReader(missing_id).readers for missing_id in (UNNAMED, "")}
-
-
 def to_model(value: object, is_enqueued: bool = False) -> Any:
     """Return the model of an SDK object, or None for a class that cannot be yielded.
 
     What an executor has enqueued may be a Task too, and gets no id that it lacks.
     """
-    name = name_of(value) or ""
+    kind: type = type(value)
+    return _reader_of(kind, is_enqueued)(value)
+
+
+@lru_cache(maxsize=256)
+def _reader_of(kind: type, is_enqueued: bool) -> Callable[[Any], Any]:
+    name = sdk_name(kind) or ""
     if not (shape := "task" if is_enqueued and name == "Task" else _SHAPES.get(name)):
-        return None
-    if _is_protobuf(type(value)):
-        return _READERS["" if is_enqueued else UNNAMED][shape](value)
-    return CODECS["0.3"].read(shape, json_copy(_fields_of(value), name))
+        return lambda _: None
+    if _is_protobuf(kind):
+        return protobuf.ProtobufReader("" if is_enqueued else UNNAMED).readers[shape]
+    return lambda value: CODECS["0.3"].read(shape, json_copy(_fields_of(value), name))
 
 
 def message_class(source: str) -> Any:
@@ -116,9 +119,8 @@ def _helper_part_class() -> Any:
             kind = importlib.import_module("a2a.types").Part
             if not (_is_protobuf(kind) and (name in kind.DESCRIPTOR.fields_by_name or name in _PROTOBUF_METHODS)):
                 return super().__getattr__(name)
-            from google.protobuf.json_format import ParseDict
-
-            return getattr(ParseDict(msgspec.to_builtins(CODECS["1.0"].part(to_model(self))), kind()), name)
+            message = from_model(Message("", "agent", [to_model(self)]), importlib.import_module("a2a.types").Message)
+            return getattr(message.parts[0], name)
 
     return HelperPart
 
@@ -132,18 +134,13 @@ def is_part_for_helpers(value: object) -> bool:
     return isinstance(value, _helper_part_class())
 
 
-def from_model(message: Message, kind: Any) -> object:
-    """Return `message` as an instance of `kind`, one of the SDK's Message classes."""
-    return build(kind, lambda codec: codec.message(message))
-
-
-def build(kind: Any, write: Callable[[Codec], object]) -> Any:
-    """Return an instance of an SDK class, from what `write` gives with the codec of that class's version."""
-    if not _is_protobuf(kind):
-        return kind.model_validate(msgspec.json.decode(dump(write(CODECS["0.3"]))))
-    from google.protobuf.json_format import ParseDict
-
-    return ParseDict(msgspec.json.decode(dump(write(CODECS["1.0"]))), kind(), max_recursion_depth=3 * MAX_DEPTH)
+def from_model(value: Message | Task | calls.Send | calls.Cancel, kind: Any) -> Any:
+    """Return `value` as an instance of `kind`, the class that one of the SDK's lines has for it."""
+    if _is_protobuf(kind):
+        return protobuf.write(kind(), value)
+    codec = CODECS["0.3"]
+    document = codec.result(value) if isinstance(value, Message | Task) else codec.call(value)[1]
+    return kind.model_validate(msgspec.json.decode(dump(document)))
 
 
 def import_fix(error: ImportError) -> str | None:

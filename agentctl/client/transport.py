@@ -24,6 +24,7 @@ T = TypeVar("T")
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300  # With no timeout, a call fails after this much silence.
 _MAX_REDIRECTS = 5
+_BYTES_AHEAD = 2**18
 # Each stream holds a connection, so a limit would leave calls waiting for others to end.
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4)
 
@@ -100,7 +101,8 @@ class Transport:
             response = await self.in_time(self._send(method, url, headers, body, silence), waiting_for, silence)
             try:
                 if not response.has_redirect_location:
-                    yield Response(self, url, response, started, silence)
+                    async with ReadAhead(response.aiter_bytes()) as chunks:
+                        yield Response(self, url, response, chunks, started, silence)
                     return
             finally:
                 await response.aclose()
@@ -167,26 +169,73 @@ def _unreachable(url: str, error: BaseException) -> UnreachableError:
     return UnreachableError(f"Cannot reach {without_secrets(url)}: {reason.partition(' (_ssl')[0]}.", fix)
 
 
+class ReadAhead:
+    """Gives all the chunks that have arrived as one. Use it with `async with`.
+
+    httpx gives each HTTP chunk by itself, and a stream has one for each frame. Handling many at once is far quicker.
+    """
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self._arrived = bytearray()
+        self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
+        self._end: Exception | None = None  # This is raised once all that came before it has been given.
+
+    async def __aenter__(self) -> Self:
+        self._reading = asyncio.create_task(self._read())
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        if self._reading.cancel():
+            await asyncio.wait([self._reading])
+
+    async def _read(self) -> None:
+        try:
+            async for chunk in self._chunks:
+                self._arrived += chunk
+                self._has_news.set()
+                if len(self._arrived) >= _BYTES_AHEAD:
+                    self._has_room.clear()
+                    await self._has_room.wait()
+            self._end = StopAsyncIteration()
+        except Exception as error:
+            self._end = error
+        self._has_news.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._arrived:
+            if self._end:
+                raise self._end
+            self._has_news.clear()
+            await self._has_news.wait()
+        data = bytes(self._arrived)
+        self._arrived.clear()
+        self._has_room.set()
+        return data
+
+
 class Response:
     """Iterate over it for the body. `url` is the one that answered, after redirects."""
 
     def __init__(
-        self, transport: Transport, url: str, response: httpx.Response, started: float, silence: float
+        self, transport: Transport, url: str, response: httpx.Response, body: ReadAhead, started: float, silence: float
     ) -> None:
         self.url = url
         self.head = Head(response.status_code, response.headers.get("content-type", ""))
         self.is_agentctl = response.headers.get(SERVER_HEADER) == "agentctl"
         self._transport, self._started, self._silence = transport, started, silence
-        self._chunks = response.aiter_bytes()
+        self._body = body
         self._waiting_for = f"the rest of the answer from {without_secrets(url)}"
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Chunk:
-        transport, reading = self._transport, anext(self._chunks)
-        try:
-            # httpx times a silence itself, and only when it has to wait. That costs less than a timer for each chunk.
+        transport, reading = self._transport, anext(self._body)
+        try:  # With no deadline, httpx times each silence itself.
             data = await (transport.in_time(reading, self._waiting_for) if transport.has_deadline else reading)
         except httpx.ReadTimeout:
             raise _timed_out(self._silence, self._waiting_for) from None

@@ -18,7 +18,7 @@ from agentctl.checks.wire import looks_like_card
 from agentctl.client.credentials import Credentials, secrets_in
 from agentctl.client.discovery import MAX_CARD_BYTES, as_url, choose_endpoint, fetch_card
 from agentctl.client.failures import parse
-from agentctl.client.transport import CONNECT_SECONDS, Transport
+from agentctl.client.transport import CONNECT_SECONDS, ReadAhead, Transport
 from agentctl.dev.gateway import Gateway
 from agentctl.dev.recorder import RecordedCall, Recorder
 from agentctl.dev.supervisor import Reporter
@@ -162,10 +162,11 @@ class Proxy:
             await send({"type": "http.response.start", "status": response.status_code, "headers": _headers(response)})
             if recording:
                 recording.answered(Head(response.status_code, response.headers.get("content-type", "")))
-            async for chunk in response.aiter_raw():
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                if recording:
-                    await recording.feed(chunk)
+            async with ReadAhead(response.aiter_raw()) as chunks:
+                async for chunk in chunks:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                    if recording:
+                        await recording.feed(chunk)
             if recording:  # A client that has the whole answer must find it in the store.
                 await asyncio.shield(recording.end())
             await send({"type": "http.response.body", "body": b""})

@@ -1,6 +1,6 @@
 """A task is an append-only log of these entries. Its Task object and its frames both derive from the log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from agentctl.protocol.model import (
@@ -146,18 +146,16 @@ def is_result(entry: Entry) -> bool:
     return bool(entry.metadata or (message and message.metadata and (message.retraction or not message.parts)))
 
 
-def parts_in(entry: Entry) -> Iterator[Part]:
-    if (type(entry) is Received or type(entry) is Relayed or type(entry) is BareMessage) and entry.message:
-        yield from entry.message.parts
-    elif type(entry) is ArtifactUpdate:
-        yield from entry.artifact.parts
-    elif type(entry) is StatusUpdate and entry.status.message:
-        yield from entry.status.message.parts
-    elif type(entry) is Snapshot:
-        yield from parts_of_task(entry.task)
-    elif type(entry) is Effect:
-        for event in entry.events or ():
-            yield from parts_in(event)
+def parts_in(entry: Entry) -> Sequence[Part]:
+    if type(entry) is StatusUpdate:
+        return entry.status.message.parts if entry.status.message else ()
+    if type(entry) is Received or type(entry) is Relayed or type(entry) is BareMessage:
+        return entry.message.parts if entry.message else ()
+    if type(entry) is ArtifactUpdate:
+        return entry.artifact.parts
+    if type(entry) is Snapshot:
+        return parts_of_task(entry.task)
+    return [part for event in entry.events or () for part in parts_in(event)] if type(entry) is Effect else ()
 
 
 class Excerpt(NamedTuple):

@@ -26,6 +26,7 @@ from agentctl.protocol.model import (
     Task,
     Token,
     parts_of_task,
+    task_id_of,
 )
 from agentctl.protocol.values import NotJsonError
 from agentctl.protocol.wire.shapes import ShapeError
@@ -55,7 +56,7 @@ class ExecutorRunner(TaskRunner):
         self._executor = self.agent.function
         self._loop, self._thread = asyncio.get_running_loop(), get_ident()
         self._is_trusted = is_trusted
-        self._start = row.length
+        self._ids, self._start = (row.id, row.context_id), row.length
         self._has_task = bool(row.length)
         self._has_message = self._has_sent = self._has_ended = False
         self._has_executed = self._is_executing = False
@@ -87,7 +88,7 @@ class ExecutorRunner(TaskRunner):
             task = await self._task(self._start + self._executor.is_old) if self._has_task else None
             details = received.history_length, None, received.metadata, received.output_modes, received.tenant
             call = calls.Send(received.message, False, received.is_blocking, *details)
-            context = self._executor.context(call, (self.task_id, self.context_id), task, await related(), who)
+            context = self._executor.context(call, self._ids, task, await related(), who)
             with self.manager.observer.running(self.task_id, self.context_id):
                 await self._executor.function(context, self._executor.new_queue(self))
             if not (self._has_task or self._has_message or self.is_closed or self._canceling):
@@ -104,7 +105,7 @@ class ExecutorRunner(TaskRunner):
                 self._close(self.translator.status("failed"))
 
     async def _task(self, end: int) -> Task:
-        task = verbatim_task(self.task_id, self.context_id, (await self.log.excerpt(None, end)).entries)
+        task = verbatim_task(*self._ids, (await self.log.excerpt(None, end)).entries)
         await self.manager.store.load_files(parts_of_task(task))
         self._artifact_ids |= {artifact.artifact_id for artifact in task.artifacts or ()}
         return task
@@ -153,7 +154,7 @@ class ExecutorRunner(TaskRunner):
     def _entry_for(self, event: object, frame: FrameType) -> tuple[Entry, bool]:
         """Return an event's entry, and whether it ends the turn."""
         result = sdk.to_model(event, is_enqueued=True)
-        if not isinstance(result, Task | Message | StatusUpdate | ArtifactUpdate):
+        if not isinstance(result, Result):
             raise _invalid(f"A {type(event).__name__} is no event. Enqueue a Task, a Message or an update.")
         self._check(result)
         is_old = self._executor.is_old
@@ -171,30 +172,24 @@ class ExecutorRunner(TaskRunner):
             self._artifact_ids.add(result.artifact.artifact_id)
             result.timestamp = self.manager.stamps.now() if self.is_traced else None
             return result, False
-        is_final = bool(getattr(event, "final", False))
+        is_final = is_old and bool(getattr(event, "final", False))
         if is_old and is_final != (result.status.state in CLOSING):
             result.final = is_final
         return _as_token(result) or result, is_final or result.status.state in TERMINAL
 
     def _check(self, result: Result) -> None:
-        if not isinstance(result, Message):
-            task_id = result.id if isinstance(result, Task) else result.task_id
-            if (task_id, result.context_id) != (self.task_id, self.context_id):
-                cause = "The event has the ids of another task. Use context.task_id and context.context_id."
-                raise ProtocolError(Code.INVALID_PARAMS, cause)
+        if not isinstance(result, Message) and (task_id_of(result), result.context_id) != self._ids:
+            cause = "The event has the ids of another task. Use context.task_id and context.context_id."
+            raise ProtocolError(Code.INVALID_PARAMS, cause)
         if self._executor.is_old:
             return
         if self._has_message:
             raise _invalid("An event follows a Message, which is a whole answer. Enqueue a Task instead.")
-        if isinstance(result, Message) and self._has_task:
-            raise _invalid("A task cannot send a bare Message. Put it in a status update.")
-        if isinstance(result, StatusUpdate) and not self._has_task:
+        if type(result) is StatusUpdate and not self._has_task:
             raise _invalid("A status update comes before its Task. Enqueue the Task first.")
-        if (
-            isinstance(result, ArtifactUpdate)
-            and result.append
-            and result.artifact.artifact_id not in self._artifact_ids
-        ):
+        if type(result) is Message and self._has_task:
+            raise _invalid("A task cannot send a bare Message. Put it in a status update.")
+        if type(result) is ArtifactUpdate and result.append and result.artifact.artifact_id not in self._artifact_ids:
             raise _invalid("A chunk is appended to no artifact. Send the first one with append=False.")
 
     def end_turn(self) -> None:
@@ -234,9 +229,9 @@ class ExecutorRunner(TaskRunner):
         refusal = None
         try:
             if not self.is_closed:
-                ids, task = (self.task_id, self.context_id), await self._task(self.log.visible)
+                call, task = calls.Cancel(self.task_id, who.cancel_metadata), await self._task(self.log.visible)
                 self._has_task = True
-                context = self._executor.context(calls.Cancel(ids[0], who.cancel_metadata), ids, task, (), who)
+                context = self._executor.context(call, self._ids, task, (), who)
                 await self._executor.cancel(context, self._executor.new_queue(self))
         except (Exception, SystemExit) as error:
             refusal = error_of(self._error_update(error))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentctl.protocol.log import Effect, Entry, Received, is_result, parts_in
-from agentctl.protocol.model import ArtifactUpdate, Message, Token
+from agentctl.protocol.model import ArtifactUpdate, Message, Part, Record, Token
 from agentctl.store.records import damaged, decode, encode
 
 # A row may have a mark, by which it can be found without reading the log. The last two end in a digest.
@@ -24,7 +24,7 @@ _FEWEST_TO_MERGE = 4
 _decode_lines = msgspec.json.Decoder(Entry).decode_lines
 
 
-class Lines(NamedTuple):
+class Lines(Record):
     """Entries that were added together."""
 
     text: bytes
@@ -103,26 +103,30 @@ def encode_entries(entries: Sequence[Entry], position: int, caller: str) -> Line
 
 
 def _without_files(entry: Entry, caller: str, files: dict[str, bytes]) -> Entry:
-    def keep(content: bytes) -> str:
-        # Callers share no files, or the time that an upload takes would tell one what another has sent.
-        files[key := _digest(encode(caller), content)] = content
-        return key
-
+    """Return an entry whose large files have been moved to `files`."""
     if type(entry) is Received and len(request := entry.request or "") > 8 * _LARGEST_INLINE_FILE:
-        entry = replace(entry, request=None, stored_request=keep(request.encode()))
-    if any(len(part.raw or b"") > _LARGEST_INLINE_FILE for part in parts_in(entry)):
-        entry = deepcopy(entry)
-        for part in parts_in(entry):
-            if part.raw and len(part.raw) > _LARGEST_INLINE_FILE:
-                part.stored, part.raw = keep(part.raw), None
+        entry = replace(entry, request=None, stored_request=_keep(request.encode(), caller, files))
+    if _large_files(entry):
+        for part in _large_files(entry := deepcopy(entry)):
+            part.stored, part.raw = _keep(part.raw or b"", caller, files), None
     return entry
+
+
+def _large_files(entry: Entry) -> list[Part]:
+    return [part for part in parts_in(entry) if part.raw and len(part.raw) > _LARGEST_INLINE_FILE]
+
+
+def _keep(content: bytes, caller: str, files: dict[str, bytes]) -> str:
+    # Callers share no files, or the time that an upload takes would tell one what another has sent.
+    files[key := _digest(encode(caller), content)] = content
+    return key
 
 
 def _joined(run: Sequence[Lines]) -> Lines:
     if len(run) == 1:
         return run[0]
-    texts, lengths, marks, *_ = zip(*run, strict=True)
-    return Lines(b"\n".join(texts), sum(lengths), RESULT if RESULT in marks else None)
+    mark = RESULT if RESULT in [lines.mark for lines in run] else None
+    return Lines(b"\n".join([lines.text for lines in run]), sum([lines.length for lines in run]), mark)
 
 
 class RowMaker:

@@ -90,7 +90,8 @@ _HEADER = re.compile(rb"(?!data:)([\w-]+):(.*)")
 _IN_STRING = rb'(?:[^"\\\n]++|\\.)*+'
 _STRING_REST = re.compile(_IN_STRING, re.DOTALL)
 _TO_BRACE = re.compile(rb'(?:[^"{}]++|"%b")*+' % _IN_STRING, re.DOTALL)
-_NEWLINE, _QUOTE, _BACKSLASH, _OPEN = b'\n"\\{'
+_NEWLINE, _RETURN, _QUOTE, _BACKSLASH, _OPEN = b'\n\r"\\{'
+_USUAL_EVENT = re.compile(rb"data: (\{.*+)(?<=\})\n\n")  # Nearly every frame looks like this.
 
 
 class Head(NamedTuple):
@@ -168,14 +169,12 @@ class CaptureReader:
 
     def feed(self, chunk: bytes) -> Iterator[Piece]:
         """Give the pieces that a chunk completes. Raises InvalidAnswerError for a frame past the limit."""
-        if not chunk:
-            return
-        is_split_crlf, self._after_cr = self._after_cr and chunk[0] == _NEWLINE, chunk.endswith(b"\r")
-        if b"\r" in chunk:  # JSON holds no raw CR but as white space
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        self._buffer += chunk[is_split_crlf:]
-        yield from self._drain()
-        self._check_size(len(self._buffer) + self._events.size)
+        if self._after_cr or _RETURN in chunk:  # JSON holds no raw CR but as white space.
+            is_split_crlf = self._after_cr and chunk.startswith(b"\n")
+            self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
+            chunk = chunk[is_split_crlf:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._buffer += chunk
+        return self._drain()
 
     def close(self) -> Iterator[Piece]:
         if self._buffer:
@@ -202,6 +201,11 @@ class CaptureReader:
                 self._object, at = None, end
                 continue
             is_between = not (self._events.size or self._head)
+            if is_between and at >= searched and (usual := _USUAL_EVENT.match(buffer, at)):
+                self._check_size(usual.end(1) - at)
+                yield Document(bytes(usual[1]), True)
+                at = usual.end()
+                continue
             if is_between:
                 at = _GAP.match(buffer, at).end()  # type: ignore[union-attr]
                 if buffer.startswith(b"{", at):
@@ -218,15 +222,12 @@ class CaptureReader:
             if end < 0:
                 self._searched = len(buffer) - at
                 break
-            if is_between and buffer.startswith(b"data: {", at) and buffer.startswith(b"}\n\n", end - 1):
-                yield Document(bytes(buffer[at + 6 : end]), True)  # Nearly every frame looks like this.
-                at = end + 2
-            else:
-                piece, is_used = self._read_line(bytes(buffer[at:end]))
-                if piece:
-                    yield piece
-                at = end + 1 if is_used else at
+            piece, is_used = self._read_line(bytes(buffer[at:end]))
+            if piece:
+                yield piece
+            at = end + 1 if is_used else at
         del buffer[:at]
+        self._check_size(len(buffer) + self._events.size)
 
     def _read_line(self, line: bytes) -> tuple[Piece | None, bool]:
         """Return the piece that a line ends, and False if the line starts the next piece and must be read again."""

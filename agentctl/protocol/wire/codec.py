@@ -1,6 +1,7 @@
 """What the two wire versions have in common. Protocol keys are written in alphabetical order."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
@@ -57,7 +58,7 @@ class Codec(ABC):
     shapes: ClassVar[dict[str, Any]]  # Each key names what its shape reads, such as "message".
     methods: ClassVar[dict[str, tuple[str, Any]]]  # Each wire name maps to its operation and the shape of its params.
 
-    @property
+    @cached_property
     def wire(self) -> Wire:
         return wire_of(self.version, self.binding)
 
