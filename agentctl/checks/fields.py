@@ -130,6 +130,9 @@ class Linter:
         for key in _REQUIRED[self.version].get(name, ()):
             if body.get(key) is None and not (self._is_mixed and key in ("kind", "final")):
                 self._add(*(self._old_kind(body, path) if key == "kind" else missing(f"{path}.{key}")))
+        if None in body.values():  # A null is a field that was left out, except as a part's data.
+            for key in [key for key, value in body.items() if value is None and key != "data"]:
+                del body[key]
 
     def _check_flags(self, body: JsonObject, path: str) -> None:
         for key in _FLAGS:

@@ -1,8 +1,7 @@
 """One frame's JSON, read into the model as far as it can be, with whatever is wrong with it."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,7 +11,7 @@ from agentctl.protocol.model import JsonObject, RequestId, Result, Version, Wire
 from agentctl.protocol.wire.codec import KINDS
 from agentctl.protocol.wire.jsonrpc import id_of
 from agentctl.protocol.wire.rest import as_1_0, is_0_3
-from agentctl.protocol.wire.shapes import ShapeError, camel_case
+from agentctl.protocol.wire.shapes import ShapeError, camel_case, read
 from agentctl.protocol.wire.versions import CODECS
 
 INVALID_JSON = rule("invalid-json", "error", "A frame is not JSON.")
@@ -26,14 +25,14 @@ _NAMES = {kind: name for name, kind in KINDS.items()}
 _CARD_KEYS = frozenset({"skills", "capabilities", "supportedInterfaces", "protocolVersion", "defaultInputModes"})
 
 
-class Decoded(NamedTuple):
+class Decoded(msgspec.Struct):
     kind: Literal["result", "error", "card", "request", "unreadable"]
     result: Result | None = None
     version: Version | None = None
     request_id: RequestId = None
     path: str = ""  # This is the path of the result's own object.
     final: bool | None = None
-    faults: Sequence[Fault] = ()  # Their paths start at the frame's root.
+    faults: list[Fault] = []  # Their paths start at the frame's root.
     has_gaps: bool = False
     document: Any = None  # Only a card or a request has this.
     is_old_rest: bool = False  # The frame is 0.3's HTTP+JSON, and has been read as 1.0.
@@ -51,7 +50,8 @@ def decode(
         # This binding has no way to say that a list is empty, and 0.3 allows a message with only metadata.
         frame = _read_document(as_1_0(document), is_event, usual, is_live=False)
         update = document.get("statusUpdate")
-        return frame._replace(is_old_rest=True, final=update.get("final") is True if isinstance(update, dict) else None)
+        frame.is_old_rest, frame.final = True, update.get("final") is True if isinstance(update, dict) else None
+        return frame
     except RecursionError:
         problem = Problem("The JSON nests too deeply to be read.", "Flatten the data.", key="depth")
     except UnicodeDecodeError:
@@ -110,14 +110,13 @@ def _read_document(document: Any, is_event: bool, usual: Version | None, is_live
     if looks_like_card(body):
         return Decoded("card", document=body)
     frame = _read_result(body, path, is_event, usual, is_live) if isinstance(body, dict) else _not_a2a(body, path)
-    if not has_envelope:
-        return frame
-    faults, request_id = [*frame.faults], id_of(document)
-    if frame.result and document.get("jsonrpc") != "2.0":
-        faults.append((MISSING_FIELD, Problem('`jsonrpc` is not "2.0".', "Set it so.", "jsonrpc", "jsonrpc")))
-    if frame.result and "id" not in document:
-        faults.append(missing("id"))
-    return frame._replace(request_id=request_id, faults=faults)
+    if has_envelope:
+        frame.request_id = id_of(document)
+        if frame.result and document.get("jsonrpc") != "2.0":
+            frame.faults.append((MISSING_FIELD, Problem('`jsonrpc` is not "2.0".', "Set it so.", "jsonrpc", "jsonrpc")))
+        if frame.result and "id" not in document:
+            frame.faults.append(missing("id"))
+    return frame
 
 
 def _not_a2a(value: object, path: str) -> Decoded:
@@ -170,9 +169,10 @@ def _version_by_values(body: JsonObject) -> Version | None:
 
 def _salvage(name: str, body: JsonObject, path: str, linter: Linter) -> tuple[Result | None, bool]:
     """Read `body`, leaving out what cannot be read. Only the first fault is told, as the rest may follow from it."""
+    shape = CODECS[linter.version].shapes[name]
     for attempt in range(_MAX_REPAIRS):
         try:
-            return CODECS[linter.version].read(name, body), attempt > 0
+            return read(body, shape, is_known_normal=True).model(), attempt > 0
         except ShapeError as error:
             steps = [int(step) if step.isdigit() else step for step in re.findall(r"\w+", error.path)]
             trail = _follow(body, steps)

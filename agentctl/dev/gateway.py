@@ -17,7 +17,7 @@ from agentctl.dev.link import Plan
 from agentctl.dev.pool import WorkerProcess
 from agentctl.dev.supervisor import MAX_OLD_WORKERS, Reporter, Supervisor
 from agentctl.event_loop import on_stop_signal, run_loop, settle
-from agentctl.http.guards import Guard, Headers, headers_of, is_direct_local, with_cors
+from agentctl.http.guards import Guard, Headers, headers_of, is_direct_local, prefix_of, with_cors
 from agentctl.http.incoming import Incoming, rest_route
 from agentctl.http.listener import listen, serve_until
 from agentctl.http.responder import EVENT_STREAM, ClientLeft, Responder
@@ -79,7 +79,7 @@ class _WorkerRelay:
         return self._supervisor.plan.settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        incoming = Incoming(scope, rest_route(scope, Guard(self._settings).prefix))
+        incoming = Incoming(scope, rest_route(scope, prefix_of(self._settings)))
         if incoming.route or scope["method"] == "POST":
             try:
                 await incoming.read(receive, self._settings)

@@ -52,8 +52,10 @@ class LoadFailed(NamedTuple):
 
 
 class Workload(NamedTuple):
-    running: int
-    waiting: int
+    """Whether a worker has any task of each kind."""
+
+    is_running: bool
+    is_waiting: bool
 
 
 class FileUsed(NamedTuple):

@@ -26,7 +26,7 @@ class WorkerProcess:
         self.process = process
         self.secret = secret
         self.port = 0
-        self.workload = Workload(0, 0)
+        self.workload = Workload(False, False)
         self.requests = 0  # This many are being relayed to it.
         self.is_retiring = self.is_stopping = False
         self.is_warm = asyncio.Event()  # This is also set if it never will be warm, so that no one waits for ever.

@@ -25,7 +25,7 @@ from agentctl.dev.supervisor import Reporter
 from agentctl.dev.worker import WorkerObserver
 from agentctl.errors import CallError, UsageError
 from agentctl.event_loop import on_stop_signal, run_loop
-from agentctl.http.guards import Guard, Headers, HttpRefusal, client_address, headers_of, is_loopback
+from agentctl.http.guards import Guard, Headers, HttpRefusal, client_address, headers_of, is_loopback, prefix_of
 from agentctl.http.incoming import Incoming
 from agentctl.http.listener import listen, serve_until
 from agentctl.http.responder import read_body
@@ -107,7 +107,7 @@ class Upstream:
 class Proxy:
     def __init__(self, settings: Settings, upstream: Upstream, recorder: Recorder, client: httpx.AsyncClient) -> None:
         self._settings, self._upstream, self._recorder, self._client = settings, upstream, recorder, client
-        self._prefix = Guard(settings).prefix
+        self._prefix = prefix_of(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = headers_of(scope), scope["path"].removeprefix(self._prefix) or "/"

@@ -220,7 +220,7 @@ class Supervisor:
             self.retire_old_workers()
 
     def _update_busy(self) -> None:
-        is_running = any(worker.workload.running for worker in self._pool.workers.values())
+        is_running = any(worker.workload.is_running for worker in self._pool.workers.values())
         self._rule.set_busy(is_running or self.status.phase == "loading")
 
     def _on_exit(self, worker: WorkerProcess) -> None:
@@ -231,7 +231,7 @@ class Supervisor:
             return
         self.current = None
         # One task may be at fault, so others may well work.
-        if self.status.phase == "ready" and worker.workload.running:
+        if self.status.phase == "ready" and worker.workload.is_running:
             self._reporter.notice(f"{worker.crash().cause} It is being started again, and only resumable tasks go on.")
             self._reload()
         elif self.status.phase == "ready":

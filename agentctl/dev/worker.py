@@ -30,6 +30,8 @@ from agentctl.runtime.observer import Observer
 from agentctl.store.records import TaskRow
 from agentctl.store.store import Store
 
+_ACTIVITY_SECONDS = 0.005
+
 
 class WorkerObserver(Observer):
     """The terminal's log builds on this."""
@@ -61,7 +63,7 @@ class WorkerObserver(Observer):
 
     def workload_changed(self, running: int, waiting: int) -> None:
         if self.worker:
-            self.worker.report_workload(Workload(running, waiting))
+            self.worker.report_workload(Workload(running > 0, waiting > 0))
 
 
 class _LogHandler(logging.Handler):
@@ -86,6 +88,8 @@ class Worker:
         self._link = SupervisorLink()
         self._orders: SimpleQueue[Any] = SimpleQueue()
         self._module_count = 0
+        self._workload = Workload(False, False)
+        self._activity_timer: asyncio.TimerHandle | None = None
         observer.worker = self
         threading.Thread(target=self._take_orders, name="agentctl-link", daemon=True).start()
 
@@ -159,11 +163,19 @@ class Worker:
         await asyncio.sleep(0.01)  # This lets the closing frames go out.
 
     def report_activity(self) -> None:
+        """Tell the playground to look. Turns that open or close together share a report."""
+        if not self._activity_timer:
+            self._activity_timer = asyncio.get_running_loop().call_later(_ACTIVITY_SECONDS, self._send_activity)
+
+    def _send_activity(self) -> None:
+        self._activity_timer = None
         self._link.send("active")
 
     def report_workload(self, workload: Workload) -> None:
-        self._link.send(workload)
-        if not workload.running:
+        if workload != self._workload:
+            self._workload = workload
+            self._link.send(workload)
+        if not workload.is_running:
             self._report_imports()  # An agent may import a library only when it is first called.
 
     def _report_imports(self) -> None:

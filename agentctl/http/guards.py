@@ -86,10 +86,15 @@ def with_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
     return CORSMiddleware(app, settings.cors, ["GET", "POST", "DELETE"], allow_headers=["*"], expose_headers=exposed)
 
 
+def prefix_of(settings: Settings) -> str:
+    """Return the public URL's path, which a proxy may keep in the paths of requests."""
+    return unquote(urlsplit(settings.public_url or "").path).rstrip("/")
+
+
 class Guard:
     def __init__(self, settings: Settings) -> None:
         self._public_url = settings.public_url
-        self.prefix = unquote(urlsplit(settings.public_url or "").path).rstrip("/")  # A proxy may keep this in paths.
+        self.prefix = prefix_of(settings)
         self._public_host = urlsplit(settings.public_url or "").hostname
         self._origins = {*settings.cors, *([browser_origin(settings.public_url)] if settings.public_url else [])}
 

@@ -23,12 +23,19 @@ class NotJsonError(ValueError):
 
 def nests_past(document: bytes, limit: int) -> bool:
     """Return whether JSON text nests deeper than `limit`, without parsing it."""
-    # This counts brackets five times as fast as `count` does in a large file, where they are few.
-    if len(document) - len(document.replace(b"[", b"").replace(b"{", b"")) <= limit:
+    if len(document) <= limit or _count_up_to(limit, document, b"[") + _count_up_to(limit, document, b"{") < limit:
         return False
     structure = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
     return any(map(limit.__lt__, accumulate(memoryview(steps).cast("b"))))
+
+
+def _count_up_to(most: int, document: bytes, byte: bytes) -> int:
+    """Count a byte that is rare. In a large file, finding each is twenty times as fast as `count`."""
+    found, at = 0, -1
+    while found < most and (at := document.find(byte, at + 1)) >= 0:
+        found += 1
+    return found
 
 
 def is_pydantic_class(kind: type) -> bool:

@@ -181,22 +181,17 @@ class Player:
         message.metadata, message.reference_task_ids = turn.metadata, turn.reference_task_ids
         who = CallContext(Caller(caller, turn.claims or {}) if caller else None, None, turn.extensions or ())
         try:
-            await _finish(local, calls.Send(message, stream=True, metadata=turn.request_metadata), who)
+            await local.finish(calls.Send(message, stream=True, metadata=turn.request_metadata), who)
         except ProtocolError as error:
             return f"The agent refuses it: {error}"
         except Exception as error:  # The quick reply raised it.
             return f"The agent raised {faults.summary(error)}"
         for seconds in turn.timeouts:
             with suppress(TimeoutError, ProtocolError):
-                await asyncio.wait_for(_finish(local, calls.Subscribe(task_id), who), seconds + TIMEOUT_MARGIN)
+                await asyncio.wait_for(local.finish(calls.Subscribe(task_id), who), seconds + TIMEOUT_MARGIN)
         row = await local.store.row(task_id)
         assert row
         entries = (await local.store.excerpt(row, turns=1)).entries
         entries = entries[max(index for index, entry in enumerate(entries) if type(entry) is Received) :]
         await local.store.load_files(part for entry in entries for part in parts_in(entry))
         return self._reader.read(row, entries, self._playing + 1)
-
-
-async def _finish(local: LocalAgent, call: calls.Call, who: CallContext) -> None:
-    async for _ in local.exchange(call, who=who):
-        pass

@@ -18,6 +18,7 @@ from agentctl.transcript.stream import EventStream
 
 _ENTRY_OVERHEAD = 200  # An entry takes about this many bytes of memory beyond its JSON.
 _SEGMENT_BYTES = 2**20  # At most two segments of a log stay in memory.
+_COMMITTED_KEPT = 32  # A short turn stays in memory whole, so its Task needs no read from the store.
 _MAX_DELIVERY_ITERATIONS = 100  # A reader that needs more of the event loop than this has stalled, and is left behind.
 _FINISHED = object()
 
@@ -73,6 +74,8 @@ class LiveLog:
         for waiter, subscription in self._waiters.items():
             if not (waiter.done() or (subscription and subscription.write_now(events))):
                 self._wake(waiter)
+        if self._writer.row.length - self._start > _COMMITTED_KEPT and not self.delivering:
+            self._drop_before(self._writer.row.length)  # The readers that keep up have had these.
         return not self.delivering
 
     def commit(self, entries: Sequence[Entry], then: Callable[[], None] | None = None) -> asyncio.Future[None]:

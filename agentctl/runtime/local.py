@@ -13,6 +13,7 @@ from agentctl.protocol import calls
 from agentctl.protocol.log import Relayed
 from agentctl.protocol.model import Message, Part, Task, Wire
 from agentctl.protocol.stamps import Stamps
+from agentctl.protocol.wire.codec import Codec
 from agentctl.protocol.wire.frames import Frame, Framer
 from agentctl.protocol.wire.jsonrpc import Request, dump
 from agentctl.protocol.wire.versions import WIRES
@@ -20,7 +21,7 @@ from agentctl.runtime.executor_operations import operations_of
 from agentctl.runtime.livelog import Subscription
 from agentctl.runtime.manager import TaskManager
 from agentctl.runtime.observer import Observer
-from agentctl.runtime.operations import Requester
+from agentctl.runtime.operations import Outcome, Requester
 from agentctl.runtime.steps import Playback
 from agentctl.settings import Settings
 from agentctl.store.store import Store
@@ -76,6 +77,18 @@ class LocalAgent:
     def message(self, parts: list[Part], task_id: str | None = None, context_id: str | None = None) -> Message:
         return Message(self._message_id(), "user", parts, task_id, context_id)
 
+    async def _call(self, call: calls.Call, codec: Codec, request_id: int, who: CallContext) -> Outcome:
+        # The call crosses the wire's codec, so that the agent gets just what it would get from a server.
+        method, params = codec.call(call)
+        call = codec.read_call(Request(request_id, method, msgspec.json.decode(dump(params))))
+        requester = Requester(who.caller, None, True, who.extensions, codec.wire, request_id, headers=who.headers)
+        return await self._operations.call(call, requester)
+
+    async def finish(self, call: calls.Call, who: CallContext) -> None:
+        """Make a call, and wait until its stream has closed. What it said is then in the store."""
+        if isinstance(outcome := await self._call(call, WIRES["0.3"], next(self._request_ids), who), Subscription):
+            await outcome.skip_to_end()
+
     async def stream(self, message: Message, version: Wire = "0.3", who: CallContext = _NO_ONE) -> AsyncIterator[Frame]:
         """Give the frames of one streaming send."""
         async for item in self.exchange(calls.Send(message, stream=True), version, who):
@@ -90,11 +103,7 @@ class LocalAgent:
         Raises ProtocolError where a server would answer with one.
         """
         codec, request_id = WIRES[version], next(self._request_ids)
-        # The call crosses the wire's codec, so that the agent gets just what it would get from a server.
-        method, params = codec.call(call)
-        call = codec.read_call(Request(request_id, method, msgspec.json.decode(dump(params))))
-        requester = Requester(who.caller, None, True, who.extensions, version, request_id, headers=who.headers)
-        outcome = await self._operations.call(call, requester)
+        outcome = await self._call(call, codec, request_id, who)
         if isinstance(outcome, Subscription):
             framer = Framer(codec, request_id, *outcome.ids)
             async with aclosing(outcome.with_calls()) as events:

@@ -18,7 +18,7 @@ RESULT, DELEGATE, REPLY, ONCE = "result", "delegate", "reply ", "once "
 _LARGEST_INLINE_FILE = 1024
 _COMPRESS_FROM = 1024
 _SMALL_ROW_BYTES = 2**12  # A slow stream writes many rows of less than this, and they are merged later.
-_MERGED_BYTES = 2**15
+_MERGED_BYTES = 2**13
 _FEWEST_TO_MERGE = 4
 
 _decode_lines = msgspec.json.Decoder(Entry).decode_lines

@@ -132,7 +132,7 @@ async def test_the_small_rows_of_a_slow_stream_are_merged(store):
         assert await committed is None
     assert await store.entries(writer.row) == entries
     assert (await store.entries_from("t", 123))[:5] == entries[123:128]
-    assert scalar(store, "SELECT count(*) FROM agentctl_log_2") < 5
+    assert scalar(store, "SELECT count(*) FROM agentctl_log_2") < len(entries) / 40
     assert scalar(store, "SELECT sum(length(entries)) FROM agentctl_log_2") < 25 * 400
 
 
