@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from agentctl import Server
+from agentctl.protocol.calls import Send
 from agentctl.protocol.model import Part
 from agentctl.protocol.stamps import StableStamps
 from agentctl.runtime.local import LocalAgent
@@ -136,7 +137,7 @@ def converse(version):
         async with LocalAgent(server.definition, StableStamps()) as agent:
             for given in messages:
                 message = agent.message([Part("text", given)] if isinstance(given, str) else given, task_id)
-                frames = [frame.data async for frame in agent.stream(message, version)]
+                frames = [frame.data async for frame in agent.exchange(Send(message, stream=True), version)]
                 turns.append(results_in(b"".join(frames), version))
                 task_id = turns[0][0]["id"]
         return turns

@@ -1,6 +1,6 @@
 """Talking to an agent in this process, through the server's own operations and encoder, with no port or store file."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 from typing import Self
@@ -88,12 +88,6 @@ class LocalAgent:
         """Make a call, and wait until its stream has closed. What it said is then in the store."""
         if isinstance(outcome := await self._call(call, WIRES["0.3"], next(self._request_ids), who), Subscription):
             await outcome.skip_to_end()
-
-    async def stream(self, message: Message, version: Wire = "0.3", who: CallContext = _NO_ONE) -> AsyncIterator[Frame]:
-        """Give the frames of one streaming send."""
-        async for item in self.exchange(calls.Send(message, stream=True), version, who):
-            if isinstance(item, Frame):
-                yield item
 
     async def exchange(
         self, call: calls.Call, version: Wire = "0.3", who: CallContext = _NO_ONE

@@ -1,17 +1,21 @@
 import base64
 import json
 
+import a2a.types
 import msgspec
+import pytest
+from google.protobuf.json_format import ParseDict
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentctl.authoring import sdk
 from agentctl.checks.wire import decode
 from agentctl.protocol.model import STATES, Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Task, Token
 from agentctl.protocol.values import nests_past
 from agentctl.protocol.wire.frames import Framer, as_frame
-from agentctl.protocol.wire.jsonrpc import dump_result
+from agentctl.protocol.wire.jsonrpc import dump, dump_result
 from agentctl.protocol.wire.versions import CODECS
-from tests.support.wire import results_in
+from tests.support.wire import HAS_SDK_1, results_in
 
 codecs = st.sampled_from(list(CODECS.values()))
 texts = st.text(st.sampled_from('ab%"\\[]{}\n\x00\x85\u2028\u2029é漢🙂_'), max_size=6)
@@ -94,3 +98,14 @@ def test_bytes_are_read_in_either_alphabet_wrapped_or_not_and_padded_or_not(raw,
     text = encode(raw).decode()
     for written in (text, text.replace("=", ""), text.replace("\n", "\r\n")):
         assert CODECS["1.0"].read("part", {"raw": written}).raw == raw
+
+
+@pytest.mark.sdk
+@given(
+    messages | st.builds(Task, names, names, statuses, st.lists(messages, max_size=2), st.lists(artifacts, max_size=2))
+)
+def test_an_executor_gets_what_the_sdk_would_have_read_from_the_wire(value):
+    kind = getattr(a2a.types, type(value).__name__)
+    document = json.loads(dump(CODECS["1.0" if HAS_SDK_1 else "0.3"].result(value)))
+    expected = ParseDict(*document.values(), kind()) if HAS_SDK_1 else kind.model_validate(document)
+    assert sdk.from_model(value, kind) == expected

@@ -4,6 +4,7 @@ import contextlib
 import pytest
 
 from agentctl import Server
+from agentctl.protocol.calls import Send
 from agentctl.protocol.model import Part
 from agentctl.runtime.local import LocalAgent
 from agentctl.runtime.origins import origin_of
@@ -56,7 +57,7 @@ def test_a_returned_value_is_placed_at_its_return(function):
         server = Server()
         server.agent(function)
         async with LocalAgent(server.definition) as local:
-            frames = local.stream(local.message([Part("text", "early")]))
+            frames = local.exchange(Send(local.message([Part("text", "early")]), stream=True))
             return [frame.origin.source async for frame in frames if frame.origin]
 
     assert asyncio.run(sources()) == ['return "early"']

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import os
 import sqlite3
 from contextlib import closing
@@ -186,3 +187,24 @@ def test_a_lazy_list_reads_as_the_list_would(items, start, stop, step):
     assert (bool(lazy()), len(lazy())) == (bool(items), len(items))
     assert lazy() + items == items + lazy() == items * 2
     assert lazy() == items
+
+
+@pytest.mark.asyncio
+async def test_an_open_stream_lets_go_of_what_is_stored_and_its_task_is_still_whole(store):
+    has_paused, goes_on, server = asyncio.Event(), asyncio.Event(), Server()
+
+    @server.agent()
+    async def slow():
+        for number in range(200):
+            yield f"kept {number} "
+            yield AgentArtifact([{"sent": number}], artifact_id="count")  # This commits, as time would.
+        has_paused.set()
+        await goes_on.wait()
+
+    operations = Operations(TaskManager(server.definition, store, Settings(), Stamps(), Observer()))
+    sending = asyncio.ensure_future(send(operations, "hi"))
+    await asyncio.wait_for(has_paused.wait(), 30)
+    lists = [each for each in gc.get_objects() if type(each) is list]
+    assert sum(type(item) is Token and item.text.startswith("kept") for each in lists for item in each) < 50
+    goes_on.set()
+    assert (await sending).artifacts[-1].parts[0].text == "".join(f"kept {number} " for number in range(200))

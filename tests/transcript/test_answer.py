@@ -20,6 +20,7 @@ from agentctl import AgentMessage, Server
 from agentctl.client.results import AgentReply
 from agentctl.errors import AuthorError
 from agentctl.playground.recording import Recordings
+from agentctl.protocol.calls import Send
 from agentctl.protocol.model import Part
 from agentctl.protocol.wire.versions import CODECS
 from agentctl.runtime.local import LocalAgent
@@ -154,7 +155,8 @@ def expected_text(steps):
 async def in_process(mode, text, version):
     """What the pytest plugin and the playground make of one message."""
     async with LocalAgent(scripted_agent.scripted(mode).definition) as agent:
-        frames = [frame async for frame in agent.stream(agent.message([Part("text", text)]), version)]
+        call = Send(agent.message([Part("text", text)]), stream=True)
+        frames = [frame async for frame in agent.exchange(call, version)]
         reply = Reply()
         for frame in frames:
             reply.add(frame.result)
@@ -234,7 +236,8 @@ def test_a_message_whose_progress_mark_is_false_is_answer_text_everywhere():
 
     async def frames():
         async with LocalAgent(server.definition) as local:
-            return [frame.data async for frame in local.stream(local.message([Part("text", "Sky?")]))]
+            call = Send(local.message([Part("text", "Sky?")]), stream=True)
+            return [frame.data async for frame in local.exchange(call)]
 
     results = results_in(b"".join(asyncio.run(frames())), "0.3")
     assert (text_in(results), answers_in(results)) == ("", ["Blue."])
