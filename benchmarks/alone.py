@@ -28,7 +28,7 @@ def _milliseconds(server, operation, params, expected, runs=21, token=""):
         if expected not in response:
             raise RuntimeError(f"Expected {expected} in: {response[-400:]}")
         times.append(seconds)
-    return f"{median(times) * 1000:,.1f}"
+    return median(times) * 1000
 
 
 def yields():
@@ -74,15 +74,18 @@ def large():
     """Large inputs"""
     yield ["Request", "ms"]
     with running(AGENTCTL, _VARIED) as server:
-        encoded = base64.b64encode(os.urandom(20_000_000)).decode()
-        params = load.message("str 0", parts=[{"kind": "file", "file": {"bytes": encoded}}])
-        params["configuration"] = {"historyLength": 0}
-        yield ["A 20 MB file, in and out again", _milliseconds(server, "stream", params, encoded.encode(), runs=3)]
+        times = []
+        for _ in range(5):  # The store keeps a file once, so each is new.
+            encoded = base64.b64encode(os.urandom(20_000_000)).decode()
+            params = load.message("str 0", parts=[{"kind": "file", "file": {"bytes": encoded}}])
+            params["configuration"] = {"historyLength": 0}
+            times.append(_milliseconds(server, "stream", params, encoded.encode(), runs=1))
+        yield ["A 20 MB file, in and out again", f"{median(times):,.0f}"]
         params = load.message("history 200", contextId="long")
         for turn in range(1, 1001):
             took = _milliseconds(server, "send", params, b"%d messages" % (2 * turn - 2), runs=1)
             if turn in (10, 100, 1000):
-                yield [f"Turn {turn:,} of a conversation that reads its history, 200 tokens a turn", took]
+                yield [f"Turn {turn:,} of a conversation that reads its history, 200 tokens a turn", f"{took:.1f}"]
 
 
 def scale():
@@ -101,7 +104,7 @@ def scale():
                     stored += load.run_tasks(server, 2, token="token")[0]
                 calls = ("get", task), ("list", {}), ("send", params)
                 times = [_milliseconds(server, *call, b"completed", token="token") for call in calls]
-                yield [f"{stored:,}", f"{server.memory / 2**20:.0f}", *times]
+                yield [f"{stored:,}", f"{server.memory / 2**20:.0f}", *(f"{took:.1f}" for took in times)]
 
 
 def commands():

@@ -128,4 +128,6 @@ def streams():
             delays, peak = asyncio.run(load.hold_streams(server, 1000, 200, 0.05, patience=30))
             seconds = f"{time.perf_counter() - started:.1f}" if len(delays) == 200_000 else "unfinished"
         p99 = sorted(delays)[len(delays) * 99 // 100] * 1000
-        yield [contestant.name, f"{len(delays):,}", seconds, f"{p99:,.0f}", f"{(peak - before) / 1000 / 1024:,.0f}"]
+        # A garbage collector can free more than the streams take.
+        memory = f"{(peak - before) / 1000 / 1024:,.0f}" if peak > before else "not measurable"
+        yield [contestant.name, f"{len(delays):,}", seconds, f"{p99:,.0f}", memory]
