@@ -1,5 +1,12 @@
 """Every failure that a person can act on: a cause, a fix, and the exit code that it earns."""
 
+import sys
+
+
+def how_to_install(packages: str) -> str:
+    # A bare `pip` may well belong to another environment.
+    return f"Run: {sys.executable} -m pip install {packages}"
+
 
 class AgentctlError(Exception):
     exit_code = 1
@@ -41,9 +48,10 @@ class TimedOutError(CallError):
 class RefusedError(CallError):
     """The agent answered with an error. `code` is its JSON-RPC code, if it has one."""
 
-    def __init__(self, cause: str, fix: str = "", code: int | None = None) -> None:
+    def __init__(self, cause: str, fix: str = "", code: int | None = None, http_status: int = 200) -> None:
         super().__init__(cause, fix)
         self.code = code
+        self.http_status = http_status
 
 
 class InvalidAnswerError(CallError):

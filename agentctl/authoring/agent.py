@@ -81,9 +81,8 @@ def describe(
     """Return a profile that makes a valid card, whatever the author left out."""
     if unknown := sorted(set(options) - CardOptions.__optional_keys__):
         known = ", ".join(sorted(CardOptions.__optional_keys__))
-        raise AuthorError(
-            f"@server.agent() has no option {unknown[0]!r}.", f"It takes answer, per_turn, resumable, {known}."
-        )
+        fix = f"It takes name, description, answer, per_turn, resumable, {known}."
+        raise AuthorError(f"@server.agent() has no option {unknown[0]!r}.", fix)
 
     def option(key: str, kind: type[T], default: T) -> T:
         value = options.get(key)

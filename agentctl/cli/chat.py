@@ -116,7 +116,7 @@ class _Chat:
         self._filled_in = (schema, entered) if self._schema == schema else None
 
     def _take_turn(self, parts: "list[Part]") -> None:
-        from agentctl.cli.views.live_reply import keep_files, show_reply
+        from agentctl.cli.views.live_reply import keep_files, show_turn
         from agentctl.client.peer import user_message
         from agentctl.protocol.calls import Send
         from agentctl.protocol.model import TERMINAL, WAITING
@@ -130,7 +130,7 @@ class _Chat:
         call = Send(message, stream=True, blocking=remote.streams or bool(asker))
         remote.transport.restart_clock()
         try:
-            self._session.run(show_reply(reply, remote.send(call)))
+            self._session.run(show_turn(reply, remote, call))
         except KeyboardInterrupt:
             self.task_id = None if reply.state in TERMINAL else reply.task_id or asker
             self._cancel()

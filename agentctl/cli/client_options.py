@@ -114,7 +114,10 @@ class AgentSession(NamedTuple):
             case RefusedError(code=Code.VERSION_NOT_SUPPORTED):
                 return "Try the other version with --a2a-version."
             # A 0.3 server has none of the methods of 1.0, and some of them call that an invalid request.
-            case RefusedError(code=Code.METHOD_NOT_FOUND | Code.INVALID_REQUEST):
+            case (
+                RefusedError(code=Code.METHOD_NOT_FOUND)
+                | RefusedError(code=Code.INVALID_REQUEST, http_status=200 | 400)
+            ):
                 is_new = self.remote.endpoint.version == "1.0"
                 return "If this server speaks only A2A 0.3, whatever its card says, add --a2a-version 0.3." * is_new
         return None

@@ -32,7 +32,7 @@ def send(
     """Send a message to your dev server, or to any A2A agent, and show the reply."""
     from agentctl.cli.message_parts import as_utf8, read_object, read_parts
     from agentctl.cli.views.json_output import errors_as_json, show_json
-    from agentctl.cli.views.live_reply import keep_files, show_reply
+    from agentctl.cli.views.live_reply import keep_files, show_turn
     from agentctl.cli.views.tasks import footer, show_task
     from agentctl.client.peer import last_answer, user_message
     from agentctl.protocol.calls import Send
@@ -56,11 +56,10 @@ def send(
             connection.open() as session,
             footer(reply, connection.agent, session.remote.streams, with_ids=not no_wait),
         ):
-            answers = session.remote.send(call, wait=not no_wait)
             if output == "json":
-                session.run(show_json(reply, answers, stream))
+                session.run(show_json(reply, session.remote.send(call, wait=not no_wait), stream))
             elif no_wait:
-                show_task(reply, session.run(last_answer(answers)).result)
+                show_task(reply, session.run(last_answer(session.remote.send(call, wait=False))).result)
             else:
-                session.run(show_reply(reply, answers))
+                session.run(show_turn(reply, session.remote, call))
             keep_files(reply, save_files)

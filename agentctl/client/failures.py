@@ -21,11 +21,11 @@ _FIXES = {
 }
 
 
-def refusal(document: Any, redactor: Redactor) -> RefusedError:
+def refusal(document: Any, redactor: Redactor, http_status: int = 200) -> RefusedError:
     code = _code_in(document)
     fix = next((fix for known, fix in _FIXES.items() if known == code), "")
     cause = redactor.text(f"The agent answered with an error: {error_in(document)}.")
-    return RefusedError(cause, fix, code if type(code) is int else None)
+    return RefusedError(cause, fix, code if type(code) is int else None, http_status)
 
 
 def _code_in(document: Any) -> object:
@@ -91,5 +91,5 @@ def http_error(transport: Transport, response: Response, body: bytes) -> CallErr
         and ("jsonrpc" in document or _code_in(document))
         and error_in(document)
     ):
-        return refusal(document, redactor)
-    return RefusedError(cause, "Check that this is the agent's A2A URL." if status in (404, 405) else "")
+        return refusal(document, redactor, status)
+    return RefusedError(cause, "Check that this is the agent's A2A URL." if status in (404, 405) else "", None, status)

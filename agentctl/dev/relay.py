@@ -89,7 +89,7 @@ async def answer(
             if message["type"] == "http.response.start":
                 writer.write(_item(msgpack.encode([message["status"], message["headers"]])))
                 return
-            if scope["method"] == "POST" or "/tasks" in scope["path"]:
+            if scope["method"] == "POST" or "/tasks" in scope["path"]:  # A card is no frame.
                 tap(message["body"])
             writer.write(_item(message["body"], not message.get("more_body")))
             await writer.drain()

@@ -7,14 +7,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from agentctl.auth import bearer_token
-from agentctl.errors import AgentctlError
+from agentctl.errors import AgentctlError, how_to_install
 from agentctl.http.guards import headers_of, is_direct_local
 
 try:
     import prometheus_client as prometheus
     from prometheus_client import multiprocess
 except ImportError:
-    raise AgentctlError("Metrics need their library.", "Install it: pip install prometheus-client") from None
+    raise AgentctlError("Metrics need their library.", how_to_install("prometheus-client")) from None
 
 _TURN_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800)
 _COMMIT_BUCKETS = (0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)

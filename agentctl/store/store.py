@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from agentctl.errors import StoreError
+from agentctl.errors import StoreError, how_to_install
 from agentctl.event_loop import settle
 from agentctl.protocol.log import Entry, Excerpt
 from agentctl.protocol.model import Part, Task
@@ -42,7 +42,7 @@ def _open_database(settings: Settings, may_create: bool) -> Database:
     try:
         from agentctl.store.postgres import Postgres
     except ImportError:
-        raise StoreError("PostgreSQL needs its driver.", 'Install it: pip install "psycopg[binary,pool]"') from None
+        raise StoreError("PostgreSQL needs its driver.", how_to_install('"psycopg[binary,pool]"')) from None
     return Postgres(location, settings.lease, may_create)
 
 

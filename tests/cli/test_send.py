@@ -36,6 +36,25 @@ def test_the_printed_command_answers_the_question(url):
     assert answered.stdout == "You said your answer.\n"
 
 
+@pytest.mark.parametrize("flags", [[], ["--stream"]])
+def test_an_answer_shows_only_what_its_own_turn_made(url, flags):
+    asked = agentctl("send", "draft", "-a", url)
+    assert "First draft" in asked.stdout and "tool search" in asked.stdout
+    answered = agentctl(*shlex.split(asked.stderr.partition("Answer with: ")[2])[1:], *flags)
+    assert "Last draft" in answered.stdout
+    assert "First draft" not in answered.stdout and "search" not in answered.stdout
+
+
+@pytest.mark.parametrize(("status", "suggests_the_old_version"), [(200, True), (400, True), (413, False)])
+def test_only_an_invalid_request_that_may_be_the_versions_fault_suggests_the_old_one(status, suggests_the_old_version):
+    with Stub() as stub:
+        refusal = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32600, "message": "No."}}
+        stub.on_post = lambda post: post.answer(refusal, status=status)
+        done = agentctl("send", "Hi", "-a", stub.url, "--a2a-version", "1.0")
+    assert "No (-32600)" in done.stderr
+    assert ("--a2a-version 0.3" in done.stderr) == suggests_the_old_version
+
+
 @pytest.mark.parametrize("flags", [["--stream"], ["--a2a-version", "0.3"]])
 def test_cards_and_artifacts_are_shown_and_nothing_is_saved(url, tmp_path, flags):
     done = agentctl("send", "everything", "-a", url, *flags, cwd=tmp_path)

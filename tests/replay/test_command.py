@@ -46,7 +46,7 @@ def run_pytest(project, *arguments):
 def test_a_stored_conversation_is_compared_and_left_as_it_is(project):
     stored = agentctl("inspect", "--last", cwd=project).stdout
     same = agentctl("replay", cwd=project)
-    assert (same.returncode, same.stdout) == (0, "All 2 turns are the same.\n")
+    assert (same.returncode, same.stdout) == (0, "Both turns are the same.\n")
 
     live = agentctl("replay", "--last", "--live", "--pretty", cwd=project)
     assert live.returncode == 1

@@ -45,7 +45,7 @@ def shop(made, price="24 euros", question="Pay?"):
 
 def test_the_same_code_gives_the_same_and_calls_nothing(record, replay):
     record(shop(made := []), "tea", "yes")
-    assert as_text(replay(shop(made))) == "All 2 turns are the same."
+    assert as_text(replay(shop(made))) == "Both turns are the same."
     assert made == ["find", "pitch", "pay"]
 
 
@@ -211,7 +211,7 @@ def test_a_childs_questions_come_from_the_record_and_its_ids_are_left_out(record
         yield f" That was {reply.task_id}, with {reply.cards[0].artifact_id}."
 
     assert record(parent, "go", "Ada", team={"child": child}) == record(parent, "go", "Ada", team={"child": child})
-    assert as_text(replay(parent, team={"child": lambda: 1 / 0})) == "All 2 turns are the same."
+    assert as_text(replay(parent, team={"child": lambda: 1 / 0})) == "Both turns are the same."
     assert not replay(parent, live=True, team={"child": child}).differs
 
 
@@ -234,7 +234,7 @@ def test_files_data_and_history_reach_the_agent_again(record, replay):
 
     files = [Part("file", raw=raw, filename="é.txt") for raw in (b"\xef\xbb\xbfa\r\nb", b"\xff\0", b"")]
     record(agent, [*files, Part("data", data={"n": 2**70, "none": None})], None, "next")
-    assert as_text(replay(agent)) == "All 2 turns are the same."
+    assert as_text(replay(agent)) == "Both turns are the same."
 
 
 def test_a_reply_goes_to_the_question_after_one_that_timed_out(file, replay):
@@ -249,7 +249,7 @@ def test_a_reply_goes_to_the_question_after_one_that_timed_out(file, replay):
     file.write_text("""{"format": 1, "turns": [
         {"message": [{"text": "go"}], "timeouts": [1], "state": "input-required", "question": [{"text": "Slow?"}]},
         {"reply_to": 1, "message": [{"text": "yes"}], "output": [{"text": "You said yes."}], "state": "completed"}]}""")
-    assert as_text(replay(agent)) == "All 2 turns are the same."
+    assert as_text(replay(agent)) == "Both turns are the same."
 
 
 def test_a_saved_file_has_no_credentials_and_still_passes(record, replay):
@@ -268,4 +268,4 @@ def test_a_saved_file_has_no_credentials_and_still_passes(record, replay):
     saved = record(agent, first, secrets[1], variables={"SHOP_API_KEY": secrets[0], "CITY": "Welcome, "})
     assert [secret for secret in [*secrets, "it-over"] if secret in saved] == []
     assert '"coin": "ETH"' in saved
-    assert as_text(replay(agent)) == "All 2 turns are the same."
+    assert as_text(replay(agent)) == "Both turns are the same."

@@ -27,6 +27,11 @@ async def peer(message: UserMessage, context: RunContext):
         case "ask":
             answer = yield InputRequired(text="Which city?")
             yield f"You said {answer.text}."
+        case "draft":
+            yield AgentArtifact(["First draft"], name="draft")
+            yield Tool("search", result="found")
+            yield InputRequired(text="Go on?")
+            yield AgentArtifact(["Last draft"], name="final")
         case "hang":
             yield "You said "
             await asyncio.Event().wait()

@@ -3,16 +3,18 @@
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import aclosing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from agentctl.cli.terminal import data_stream, note, out, safe, warn, write_bytes
-from agentctl.client.peer import Answers
+from agentctl.client.peer import Answers, Peer
 from agentctl.client.saving import save_files
+from agentctl.errors import RefusedError
 from agentctl.printable import printable, redactor
-from agentctl.protocol.model import WAITING, Artifact, ArtifactUpdate, Message, Part, Result
+from agentctl.protocol.calls import Send
+from agentctl.protocol.model import WAITING, Artifact, ArtifactUpdate, Message, Part, Result, Task
 from agentctl.protocol.sensespace import SenseSpaceCard, card_in, split_placeholders
 from agentctl.transcript.reply import Block, News, Reply, Step, Unresolved
 
@@ -24,9 +26,20 @@ _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 _LONGEST_PREVIEW = 6_000  # This much of an unfinished block is laid out afresh, many times a second.
 
 
-async def show_reply(reply: Reply, answers: Answers) -> None:
+async def show_turn(reply: Reply, peer: Peer, call: Send) -> None:
+    """Send a message, and show what the agent says to it."""
+    earlier = None
+    # A whole Task has the artifacts of every turn, and does not say which are new.
+    if call.message.task_id and not (call.stream and peer.streams):
+        with suppress(RefusedError):
+            task = (await peer.get(call.message.task_id, history_length=0)).result
+            earlier = task.artifacts if isinstance(task, Task) else None
+    await show_reply(reply, peer.send(call), earlier or ())
+
+
+async def show_reply(reply: Reply, answers: Answers, earlier: Sequence[Artifact] = ()) -> None:
     """Add each answer to `reply`, and show what is new. If the answers break off, what had come stays shown."""
-    with LiveReply(reply) as view:
+    with LiveReply(reply, earlier) as view:
         async with aclosing(answers):
             async for answer in answers:
                 view.add(answer.result)
@@ -47,9 +60,9 @@ def keep_files(reply: Reply, folder: Path | None) -> None:
 class LiveReply:
     """Use it with `with`, which ends by showing what was held back, and the question or the reason for a failure."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Reply, earlier: Sequence[Artifact] = ()) -> None:
         self._reply = reply
-        self._layout = LiveLayout()
+        self._layout = LiveLayout(earlier)
         self._writer = MarkdownWriter() if data_stream().isatty() else PlainWriter()
         self._shown_notice: Message | None = None
         self._bare_messages = 0
@@ -97,9 +110,11 @@ class LiveLayout:
     """Puts a reply's news in an order in which it can be printed and never taken back.
 
     A card is shown once both it and its placeholder have come, and again if it changes.
+    The artifacts of `earlier` turns are shown only if they have changed, or a placeholder names them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Sequence[Artifact] = ()) -> None:
+        self._earlier = {artifact.artifact_id: artifact for artifact in earlier}
         self._held = ""  # This may be the start of a placeholder.
         self._current: str | None = None  # This is the id of the artifact that is being shown.
         self._placed: set[str] = set()
@@ -123,11 +138,12 @@ class LiveLayout:
                 yield item
 
     def finish(self, reply: Reply) -> Iterator[Block | Heading]:
-        if self._held or self._unplaced:
+        cards = [card for name, card in self._unplaced.items() if name not in self._earlier]
+        if self._held or cards:
             yield from self._switch_to(None)
         if self._held:
             yield self._held
-        yield from self._unplaced.values()
+        yield from cards
         artifacts = {artifact.artifact_id: artifact for artifact in reply.artifacts}
         for artifact in (artifacts[name] for name in artifacts if name in self._replaced):
             yield from (Heading(f"{_name_of(artifact)} (replaced)"), *map(_as_block, artifact.parts))
@@ -144,6 +160,8 @@ class LiveLayout:
 
     def _artifact(self, update: ArtifactUpdate) -> Iterator[Block | Heading]:
         artifact, name = update.artifact, update.artifact.artifact_id
+        if self._earlier.get(name) != artifact:
+            self._earlier.pop(name, None)
         if (card := card_in(artifact)) and name in self._placed:
             yield from self._switch_to(None)
             yield card
@@ -151,7 +169,7 @@ class LiveLayout:
             self._unplaced[name] = card
         elif name in self._replaced or (name in self._shown and not update.append):
             self._replaced.add(name)  # It may change many more times, so it is shown again only at the end.
-        else:
+        elif name not in self._earlier:
             self._shown.add(name)
             yield from (*self._switch_to(artifact), *map(_as_block, artifact.parts))
 
