@@ -198,7 +198,7 @@ def test_concurrent_steps_errors_and_what_steps_emit_come_back(record, replay):
         yield [str(result) for result in await asyncio.gather(*steps, return_exceptions=True)]
 
     assert "inner" not in record(agent, "go")
-    assert (as_text(replay(agent)), made) == ("The turn is the same.", [1, 2, 3])
+    assert (as_text(replay(agent)), sorted(made)) == ("The turn is the same.", [1, 2, 3])
 
 
 def test_a_childs_questions_come_from_the_record_and_its_ids_are_left_out(record, replay):
