@@ -5,7 +5,7 @@ from statistics import median
 import load
 from servers import A2A_SDK, AGENTCTL, running
 
-_ROUNDS = 3
+_ROUNDS = 5
 
 
 def _rates(server, version="1.0"):

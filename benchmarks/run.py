@@ -31,6 +31,7 @@ def main(names):
         contestant.install()
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
     for name in names or TABLES:
+        os.sync()  # Otherwise, commits wait behind the installs and the last table's files.
         header, *rows = TABLES[name]()
         shutil.rmtree(VARIABLES["XDG_STATE_HOME"], ignore_errors=True)
         print(f"\n### {TABLES[name].__doc__}\n")
