@@ -8,8 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from agentctl.errors import UsageError
 from agentctl.printable import Redactor
-from agentctl.protocol.card import schemes_in
-from agentctl.protocol.model import JsonObject
+from agentctl.protocol.model import JsonObject, as_object
 
 # A name is judged by its end, so X-Auth-Token is a credential, and X-Max-Tokens and X-Session-Id are not.
 _SECRET_NAME = re.compile(r"(?i)(auth|authorization|cookie|credentials?|jwt|key|password|secret|sig(nature)?|token)$")
@@ -111,5 +110,10 @@ def secrets_in(headers: Mapping[bytes, bytes], query: str, card: JsonObject) -> 
 
 
 def _api_key_places(card: JsonObject) -> list[tuple[str, str]]:
-    keys = [scheme for scheme in schemes_in(card).values() if {"in", "name"} <= scheme.keys()]
-    return list(dict.fromkeys((str(key["in"]).lower(), str(key["name"])) for key in keys))
+    """Return where a card says that keys go. A scheme with no `type` counts too, or its key would be stored."""
+    places = []
+    for scheme in map(as_object, as_object(card.get("securitySchemes")).values()):
+        match scheme.get("apiKeySecurityScheme", scheme):
+            case {"in": str(location), "name": str(name)} | {"location": str(location), "name": str(name)}:
+                places.append((location.lower(), name))
+    return list(dict.fromkeys(places))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentctl.client.credentials import Credentials
+from agentctl.client.credentials import Credentials, secrets_in
 from agentctl.client.peer import user_message
 from agentctl.client.saving import CaptureFile
 from agentctl.client.transport import Chunk
@@ -97,3 +97,17 @@ def test_a_malformed_header_is_refused_without_being_shown(header):
     with pytest.raises(UsageError) as refusal:
         Credentials([header])
     assert TOKEN not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        {"type": "apiKey", "in": "header", "name": "X-Door"},
+        {"apiKeySecurityScheme": {"location": "header", "name": "X-Door"}},
+        {"in": "header", "name": "X-Door"},
+        {"type": "api_key", "location": "Header", "name": "X-Door"},
+    ],
+)
+def test_a_key_is_a_secret_however_loosely_the_card_names_its_place(scheme):
+    secrets = secrets_in({b"x-door": b"open-sesame-42"}, "", {"securitySchemes": {"key": scheme, "odd": 1}})
+    assert "open-sesame-42" not in secrets.text("It was open-sesame-42.")
