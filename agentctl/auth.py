@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from starlette.requests import Request
 
 from agentctl.authoring.context import Caller
-from agentctl.errors import AgentctlError, UsageError, how_to_install
+from agentctl.errors import AgentctlError, UsageError
+from agentctl.shell import how_to_install
 
 if TYPE_CHECKING:
     import jwt
@@ -83,7 +84,7 @@ class JWT:
         try:
             import jwt  # noqa: F401
         except ImportError:
-            raise AgentctlError("JWT needs PyJWT.", how_to_install('"pyjwt[crypto]"')) from None
+            raise AgentctlError("JWT needs PyJWT.", how_to_install("pyjwt[crypto]")) from None
         if bool(key) == bool(jwks_url):
             raise UsageError("JWT needs either a key or a jwks_url.")
         if jwks_url and not audience:

@@ -1,12 +1,5 @@
 """Every failure that a person can act on: a cause, a fix, and the exit code that it earns."""
 
-import sys
-
-
-def how_to_install(packages: str) -> str:
-    # A bare `pip` may well belong to another environment.
-    return f"Run: {sys.executable} -m pip install {packages}"
-
 
 class AgentctlError(Exception):
     exit_code = 1

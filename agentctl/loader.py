@@ -21,6 +21,7 @@ from agentctl.errors import AgentctlError, AuthorError, UsageError
 from agentctl.project import NoAgentError, Project, Target, target_in
 from agentctl.server import Server, being_loaded, team_of
 from agentctl.settings import Settings, read_agents
+from agentctl.shell import pip_install
 
 
 class _ContentCheckedLoader(importlib.machinery.SourceFileLoader):
@@ -130,7 +131,7 @@ def _explain(error: BaseException, target: Target) -> AuthorError:
         if f"{target.module}.".startswith(f"{error.name}."):
             fix = "Name a Python file, a folder or package.module:server."
             return AuthorError(f"No agent found: there is no module {target.module}.", fix)
-        fix = f"Check the name, or install the package that provides it: {sys.executable} -m pip install PACKAGE"
+        fix = f"Check the name, or install the package that provides it: {pip_install(Path(sys.executable), 'PACKAGE')}"
     elif isinstance(error, ImportError):
         fix = sdk.import_fix(error) or ""
     explained = AuthorError(cause, fix)

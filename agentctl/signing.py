@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from agentctl.errors import AgentctlError, InvalidAnswerError, UsageError, how_to_install
+from agentctl.errors import AgentctlError, InvalidAnswerError, UsageError
 from agentctl.protocol.card import objects_in, only_1_0
 from agentctl.protocol.model import JsonObject
+from agentctl.shell import how_to_install
 
 try:
     import jwt
@@ -19,7 +20,7 @@ try:
     from jwt.algorithms import ECAlgorithm, OKPAlgorithm, RSAAlgorithm
     from jwt.utils import base64url_decode, base64url_encode
 except ImportError:
-    raise AgentctlError("Signed cards need two libraries.", how_to_install('"pyjwt[crypto]" rfc8785')) from None
+    raise AgentctlError("Signed cards need two libraries.", how_to_install("pyjwt[crypto]", "rfc8785")) from None
 
 MAX_SIGNATURES = 16
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]

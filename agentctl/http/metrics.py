@@ -7,8 +7,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from agentctl.auth import bearer_token
-from agentctl.errors import AgentctlError, how_to_install
+from agentctl.errors import AgentctlError
 from agentctl.http.guards import headers_of, is_direct_local
+from agentctl.shell import how_to_install
 
 try:
     import prometheus_client as prometheus

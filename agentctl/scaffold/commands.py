@@ -2,9 +2,7 @@
 
 import os
 import re
-import shlex
 import shutil
-import subprocess
 import sys
 import sysconfig
 from importlib.metadata import distributions
@@ -14,11 +12,7 @@ from packaging.requirements import Requirement
 
 from agentctl.scaffold.create import Created
 from agentctl.scaffold.own_source import WHEEL_NAME, pack_wheel, source_url
-
-
-def command(*words: object) -> str:
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return join(list(map(str, words)))
+from agentctl.shell import command, pip_install
 
 
 def install_command(python: Path) -> str:
@@ -28,15 +22,6 @@ def install_command(python: Path) -> str:
         wheel.write_bytes(pack_wheel())
         url = wheel.as_uri()
     return pip_install(python, f"agentctl @ {url}")
-
-
-def pip_install(python: Path, *arguments: str) -> str:
-    install = command(python, "-m", "pip", "install", *arguments)
-    if any(python.parent.glob("pip*")):
-        return install
-    if shutil.which("uv"):
-        return command("uv", "pip", "install", "--python", python, *arguments)
-    return f"{command(python, '-m', 'ensurepip')} && {install}"
 
 
 _VENV = Path(".venv")

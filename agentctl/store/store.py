@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from agentctl.errors import StoreError, how_to_install
+from agentctl.errors import StoreError
 from agentctl.event_loop import settle
 from agentctl.protocol.log import Entry, Excerpt
 from agentctl.protocol.model import Part, Task
 from agentctl.protocol.stamps import random_id
 from agentctl.settings import Settings, is_file_store
+from agentctl.shell import how_to_install
 from agentctl.store import deliveries, logs, queries
 from agentctl.store.database import Database, Session
 from agentctl.store.journal import Journal, LogWriter
@@ -42,7 +43,7 @@ def _open_database(settings: Settings, may_create: bool) -> Database:
     try:
         from agentctl.store.postgres import Postgres
     except ImportError:
-        raise StoreError("PostgreSQL needs its driver.", how_to_install('"psycopg[binary,pool]"')) from None
+        raise StoreError("PostgreSQL needs its driver.", how_to_install("psycopg[binary,pool]")) from None
     return Postgres(location, settings.lease, may_create)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from agentctl.scaffold.commands import install_command
 from agentctl.scaffold.own_source import WHEEL_NAME, url_in
+from agentctl.shell import how_to_install
 from tests.support.requirements import unix_only
 
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
@@ -53,3 +54,5 @@ def test_the_install_command_uses_an_installer_that_is_there(tmp_path, monkeypat
     words = shlex.split(install_command(Path("env/python")))
     assert words == [*start.format(python="env/python").split(), f"agentctl @ {(tmp_path / WHEEL_NAME).as_uri()}"]
     assert "agentctl/templates/basic/agent.py.jinja" in ZipFile(WHEEL_NAME).namelist()
+    monkeypatch.setattr("sys.executable", "env/python")
+    assert how_to_install("pyjwt[crypto]") == f"Run: {start.format(python='env/python')} 'pyjwt[crypto]'"
