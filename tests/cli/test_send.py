@@ -45,6 +45,17 @@ def test_an_answer_shows_only_what_its_own_turn_made(url, flags):
     assert "First draft" not in answered.stdout and "search" not in answered.stdout
 
 
+@pytest.mark.parametrize("status", [200, 403, 502])
+def test_an_answer_is_sent_to_an_agent_whose_get_does_not_work(status):
+    with Stub() as stub:
+        usual = stub.on_post
+        stub.on_post = lambda post: (
+            usual(post) if "message" in stub.requests[-1].body["params"] else post.answer(b"<html>", status)
+        )
+        done = agentctl("send", "Yes", "-a", stub.url, "--task-id", "t", "--context-id", "c")
+    assert (done.returncode, done.stdout) == (0, "Hi.\n")
+
+
 @pytest.mark.parametrize(("status", "suggests_the_old_version"), [(200, True), (400, True), (413, False)])
 def test_only_an_invalid_request_that_may_be_the_versions_fault_suggests_the_old_one(status, suggests_the_old_version):
     with Stub() as stub:

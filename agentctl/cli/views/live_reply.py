@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from agentctl.cli.terminal import data_stream, note, out, safe, warn, write_bytes
 from agentctl.client.peer import Answers, Peer
 from agentctl.client.saving import save_files
-from agentctl.errors import RefusedError
+from agentctl.errors import CallError
 from agentctl.printable import printable, redactor
 from agentctl.protocol.calls import Send
 from agentctl.protocol.model import WAITING, Artifact, ArtifactUpdate, Message, Part, Result, Task
@@ -31,7 +31,7 @@ async def show_turn(reply: Reply, peer: Peer, call: Send) -> None:
     earlier = None
     # A whole Task has the artifacts of every turn, and does not say which are new.
     if call.message.task_id and not (call.stream and peer.streams):
-        with suppress(RefusedError):
+        with suppress(CallError):  # An agent that cannot give the task may still take the message.
             task = (await peer.get(call.message.task_id, history_length=0)).result
             earlier = task.artifacts if isinstance(task, Task) else None
     await show_reply(reply, peer.send(call), earlier or ())
