@@ -64,9 +64,8 @@ def plain(line: Line) -> str:
 def verdict(replayed: Replayed) -> str:
     total, differing = len(replayed.results), sum(result.differs for result in replayed.results)
     if not differing:
-        return {1: "The turn is the same.", 2: "Both turns are the same."}.get(
-            total, f"All {total:,} turns are the same."
-        )
+        every = "Both" if total == 2 else f"All {total:,}"
+        return "The turn is the same." if total == 1 else f"{every} turns are the same."
     return "The turn differs." if total == 1 else f"{differing:,} of {total:,} turns differ{'s' * (differing == 1)}."
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from agentctl.authoring import sdk
 from agentctl.checks.wire import decode
+from agentctl.protocol import calls
 from agentctl.protocol.model import STATES, Artifact, ArtifactUpdate, Message, Part, Status, StatusUpdate, Task, Token
 from agentctl.protocol.values import nests_past
 from agentctl.protocol.wire.frames import Framer, as_frame
@@ -109,3 +110,12 @@ def test_an_executor_gets_what_the_sdk_would_have_read_from_the_wire(value):
     document = json.loads(dump(CODECS["1.0" if HAS_SDK_1 else "0.3"].result(value)))
     expected = ParseDict(*document.values(), kind()) if HAS_SDK_1 else kind.model_validate(document)
     assert sdk.from_model(value, kind) == expected
+
+
+@pytest.mark.sdk
+@given(messages, st.booleans(), st.none() | st.integers(0, 9), metadata, st.none() | st.lists(names, min_size=1))
+def test_an_executor_gets_the_request_that_the_sdk_would_have_read(message, blocking, length, extra, modes):
+    call = calls.Send(message, False, blocking, length, None, extra, modes)
+    kind = a2a.types.SendMessageRequest if HAS_SDK_1 else a2a.types.MessageSendParams
+    document = json.loads(dump(CODECS["1.0" if HAS_SDK_1 else "0.3"].call(call)[1]))
+    assert sdk.from_model(call, kind) == (ParseDict(document, kind()) if HAS_SDK_1 else kind.model_validate(document))

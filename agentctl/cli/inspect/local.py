@@ -39,7 +39,8 @@ async def _converse(
     """Play the script. Returns what the agent raised."""
     version = options.wire()
     extensions = [*(options.extension or ()), *(each.uri for each in agent.profile.extensions if each.required)]
-    who, script.task_id, script.context_id = CallContext(extensions=extensions), None, None
+    who = CallContext(extensions=extensions)
+    script.task_id = script.context_id = None
     try:
         stamps = StableStamps() if options.stable else Stamps()
         async with Hooks(*local_agents(agent, team).values()), LocalAgent(agent, stamps, team) as local:
