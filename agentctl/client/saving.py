@@ -31,9 +31,9 @@ def save_files(reply: Reply, folder: Path) -> Iterator[Path]:
 def safe_name(given: str) -> str:
     """Return a file name that is plain and visible on any system."""
     name = "".join("_" if char in '<>:"|?*' or not char.isprintable() else char for char in given[-1000:])
-    name = re.split(r"[/\\]", name)[-1].strip(". ").lstrip("-") or "file"
+    name = re.split(r"[/\\]", name)[-1].lstrip("-. ").rstrip(". ") or "file"
     stem, suffix = Path(name).stem, Path(name).suffix[:16]
-    stem = stem.encode()[: _MAX_NAME_BYTES - len(suffix.encode())].decode(errors="ignore").lstrip(". ") or "file"
+    stem = stem.encode()[: _MAX_NAME_BYTES - len(suffix.encode())].decode(errors="ignore")
     return f"{'_' * bool(_DEVICES.match(name))}{stem}{suffix}"
 
 
