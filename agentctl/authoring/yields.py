@@ -84,9 +84,9 @@ class Translator:
         self._artifacts_named += 1
         return self._stamps.artifact_id(self._ids[0], self._turn, self._artifacts_named)
 
-    def artifact_ids(self, scope: str) -> Callable[[], str]:
-        """Return a source of ids that stands apart from the turn's own."""
-        return map(partial(self._stamps.artifact_id, f"{self._ids[0]} {scope}", self._turn), count()).__next__
+    def artifact_ids(self, scope: str, call_start: int) -> Callable[[], str]:
+        """Return a source of ids that stands apart from the turn's own, and does not depend on which turn it is."""
+        return map(partial(self._stamps.artifact_id, f"{self._ids[0]} {scope}", call_start), count()).__next__
 
     def recall(self, entries: Iterable[object]) -> None:
         """Learn of artifacts that were sent without this translator, so that they can be extended or replaced."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from agentctl.protocol.model import (
     TERMINAL,
     AnswerMode,
@@ -67,6 +69,28 @@ class Effect(Record, tag="effect"):
     inputs: str | None = None  # This is a digest that tells it from concurrent calls with the same key.
     items: list[Any] | None = None  # A stream gave these since its last entry.
     events: list[Event] | None = None  # The call's own code emitted these.
+    items_before: list[int] | None = None  # A stream had given so many items before each of those events.
+
+    @property
+    def emitted(self) -> list[tuple[int, Event]]:
+        """Each event, with the number of items that came before it."""
+        events = self.events or []
+        return list(zip(self.items_before or [0] * len(events), events, strict=True))
+
+    def with_emitted(self, emitted: Sequence[tuple[int, Event]]) -> "Effect":
+        if not emitted:
+            return self
+        counts = [count for count, _ in emitted]
+        return replace(self, events=[event for _, event in emitted], items_before=counts if any(counts) else None)
+
+
+class Switch(Record, tag="switch"):
+    """The output goes on with another of the agent's branches. Each number counts the events that a branch had sent."""
+
+    branch: str
+    sent: int
+    after: str  # This is the branch that spoke before it.
+    after_sent: int
 
 
 class Attempt(Record, tag="attempt"):
@@ -123,7 +147,7 @@ class TurnEnd(Record, tag="end"):
     findings: list[list[Any]] | None = None  # A captured stream has these as a whole.
 
 
-Entry = Received | Event | Effect | Attempt | Relayed | Snapshot | BareMessage | Captured | TurnEnd
+Entry = Received | Event | Effect | Switch | Attempt | Relayed | Snapshot | BareMessage | Captured | TurnEnd
 
 
 def state_set_by(entry: Entry) -> State | None:

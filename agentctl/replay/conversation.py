@@ -70,7 +70,7 @@ class Item(_Saved):
 
 
 class Emitted(_Saved):
-    """An event from inside a call, or from the child that it called: an artifact's, or else a status."""
+    """An event from inside a call, or from the child that it called: an artifact's, a run of `text`, or a status."""
 
     artifact: Artifact | None = None
     append: bool = False
@@ -80,6 +80,8 @@ class Emitted(_Saved):
     message_metadata: JsonObject | None = None
     metadata: JsonObject | None = None
     is_progress: bool = False
+    text: str = ""
+    items_before: int = 0  # The call's stream had given so many.
 
 
 class SavedCall(_Saved):
@@ -96,6 +98,15 @@ class SavedCall(_Saved):
     emitted: list[Emitted] = []
 
 
+class SavedSwitch(_Saved):
+    """The fields are those of a `Switch`."""
+
+    branch: str
+    sent: int
+    after: str
+    after_sent: int
+
+
 class Turn(_Saved, kw_only=True):
     """A message, the calls that it led to, and what came back."""
 
@@ -108,6 +119,7 @@ class Turn(_Saved, kw_only=True):
     claims: JsonObject | None = None
     artifact_seed: str | None = None  # The ids of artifacts that calls emitted derive from this.
     calls: list[SavedCall] = []
+    switches: list[SavedSwitch] = []
     timeouts: list[int] = []  # Each is a question that the agent withdrew after at most so many seconds.
     output: list[Item] = []
     state: State

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from agentctl import faults
 from agentctl.authoring.agent import Agent, Team
@@ -14,8 +14,8 @@ from agentctl.authoring.executor import CallContext
 from agentctl.errors import AgentctlError
 from agentctl.protocol import calls
 from agentctl.protocol.errors import ProtocolError
-from agentctl.protocol.log import Effect, Received, parts_in
-from agentctl.protocol.model import Origin, Record
+from agentctl.protocol.log import Effect, Received, Switch, parts_in
+from agentctl.protocol.model import WAITING, Origin, Record
 from agentctl.protocol.stamps import Stamps
 from agentctl.replay.conversation import CONTEXT_ID, Conversation, Turn, rewritten, task_token
 from agentctl.replay.credentials import CredentialFilter
@@ -108,10 +108,22 @@ class Player:
     def recorded(self, task_id: str, is_per_turn: bool) -> list[Effect]:
         return [
             as_effect(call, task_id, self._context_id, self._stamps.now())
+            for turn, is_played_back in self._turns_of(task_id, is_per_turn)
+            for call in turn.calls
+            if is_played_back or call.kind == "once"
+        ]
+
+    def switches(self, task_id: str, is_per_turn: bool) -> tuple[list[Switch], bool]:
+        turns = [turn for turn, is_played_back in self._turns_of(task_id, is_per_turn) if is_played_back]
+        switches = [Switch(*astuple(switch)) for turn in turns for switch in turn.switches]
+        return switches, bool(turns) and turns[-1].state in WAITING
+
+    def _turns_of(self, task_id: str, is_per_turn: bool) -> list[tuple[Turn, bool]]:
+        """Return a task's turns, and whether this run of its function takes each one's calls from the record."""
+        return [
+            (turn, not (self.is_live or (is_per_turn and index != self._playing)))
             for index, turn in enumerate(self._turns)
             if self._task_ids[index] == task_id
-            for call in turn.calls
-            if call.kind == "once" or not (self.is_live or (is_per_turn and index != self._playing))
         ]
 
     def note_call(self, effect: Effect) -> None:
@@ -167,7 +179,8 @@ class Player:
         if isinstance(now, str) or missing:
             return old
         if not self.is_live:
-            return replace(old, output=now.output, state=now.state, question=now.question, reason=now.reason)
+            seen = replace(old, output=now.output, state=now.state, question=now.question, reason=now.reason)
+            return replace(seen, switches=now.switches)
         calls = [*now.calls, *(call for call in old.calls if call.kind == "once")]
         seed = old.artifact_seed or now.artifact_seed
         return replace(now, reply_to=old.reply_to, calls=calls, artifact_seed=seed, claims=old.claims)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby, pairwise
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from agentctl.errors import AgentctlError
 from agentctl.protocol.log import Effect, Entry, Received
@@ -36,10 +36,12 @@ from agentctl.replay.conversation import (
     Emitted,
     Item,
     SavedCall,
+    SavedSwitch,
     Turn,
     rewritten,
     task_token,
 )
+from agentctl.runtime.order import settled_switches
 from agentctl.store.records import TaskRow
 from agentctl.store.store import Store
 from agentctl.transcript.overlap import as_seen
@@ -115,6 +117,7 @@ class LogReader:
             claims=received.claims or None,
             artifact_seed=row.id if emits_artifacts else None,
             calls=list(_calls(effects)),
+            switches=[SavedSwitch(*astuple(switch)) for switch in settled_switches(entries)],
             timeouts=timeouts,
             state=reply.state,
             reason=HIDDEN_FAILURE if _REFERENCE.fullmatch(reason) else reason,
@@ -231,17 +234,19 @@ def _calls(effects: list[Effect]) -> Iterator[SavedCall]:
             items = earlier.items if (earlier := calls.pop(name, None)) else []
             items += effect.items or ()
             known = effect.kind, effect.key, effect.scope, effect.number, effect.inputs, effect.stage, effect.value
-            calls[name] = SavedCall(*known, items, list(_emitted(effect.events or [])))
+            calls[name] = SavedCall(*known, items, list(_emitted(effect)))
     yield from calls.values()
 
 
-def _emitted(events: list[Event]) -> Iterator[Emitted]:
-    for is_text, run in groupby(events, key=lambda event: type(event) is Token):
+def _emitted(effect: Effect) -> Iterator[Emitted]:
+    for (before, is_text), run in groupby(effect.emitted, key=lambda each: (each[0], type(each[1]) is Token)):
+        events = [event for _, event in run]
         if is_text:
-            yield Emitted(parts=[Item(text="".join([event.text for event in run if type(event) is Token]))])
-        for event in () if is_text else run:
+            yield Emitted(text="".join([event.text for event in events if type(event) is Token]), items_before=before)
+        for event in events:
             if isinstance(event, ArtifactUpdate):
-                yield Emitted(event.artifact, event.append, event.last_chunk, metadata=event.metadata)
+                known = event.artifact, event.append, event.last_chunk
+                yield Emitted(*known, metadata=event.metadata, items_before=before)
             elif isinstance(event, StatusUpdate):
                 message = event.status.message
                 yield Emitted(
@@ -250,19 +255,22 @@ def _emitted(events: list[Event]) -> Iterator[Emitted]:
                     message_metadata=message.metadata if message else None,
                     metadata=event.metadata,
                     is_progress=event.is_progress,
+                    items_before=before,
                 )
 
 
 def as_effect(call: SavedCall, task_id: str, context_id: str, now: int) -> Effect:
     """Return a saved call as an entry of this task's log."""
-    ids, events = (task_id, context_id), list[Event]()
-    for each in call.emitted:
-        if each.artifact:
-            events.append(ArtifactUpdate(*ids, each.artifact, each.append, each.last_chunk, each.metadata))
-        else:
-            parts = [item.as_part() for item in each.parts or ()]
-            message = None if each.parts is None else Message(random_id(), "agent", parts, *ids, each.message_metadata)
-            status = Status(each.state, now, message)
-            events.append(StatusUpdate(*ids, status, each.metadata, is_progress=each.is_progress))
+    emitted = [(each.items_before, _event(each, task_id, context_id, now)) for each in call.emitted]
     known = call.key, call.stage, call.value, call.kind, call.scope, call.number, call.inputs
-    return Effect(*known, call.items or None, events or None)
+    return Effect(*known, call.items or None).with_emitted(emitted)
+
+
+def _event(saved: Emitted, task_id: str, context_id: str, now: int) -> Event:
+    ids, parts = (task_id, context_id), [item.as_part() for item in saved.parts or ()]
+    if saved.artifact:
+        return ArtifactUpdate(*ids, saved.artifact, saved.append, saved.last_chunk, saved.metadata)
+    if saved.text:
+        return Token(saved.text, random_id(), now)
+    message = None if saved.parts is None else Message(random_id(), "agent", parts, *ids, saved.message_metadata)
+    return StatusUpdate(*ids, Status(saved.state, now, message), saved.metadata, is_progress=saved.is_progress)

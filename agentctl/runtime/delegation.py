@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from copy import deepcopy
 from functools import partial
@@ -37,9 +37,10 @@ from agentctl.protocol.model import (
 from agentctl.protocol.stamps import UNNAMED, derived_id
 from agentctl.runtime.calling import Calling
 from agentctl.runtime.forwarding import Forwarder, SpeakingOrder, Ticket
+from agentctl.runtime.order import Recorded
 from agentctl.runtime.outcomes import dump_error, load_error
 from agentctl.runtime.replay import TIMEOUT_MARGIN, diverged
-from agentctl.runtime.steps import Call, note_emitted
+from agentctl.runtime.steps import Call, is_catching_up
 from agentctl.store.rows import DELEGATE
 from agentctl.transcript.reply import News, Reply, reply_of
 
@@ -77,16 +78,28 @@ class Delegations:
         return self.steps.begin("delegate", label, partial(tuple, *(part.text for part in parts)))
 
     async def run(
-        self, call: Call, target: str, parts: list[Part], forward: bool, timeout: float | None, origin: Origin
+        self,
+        calling: Calling,
+        call: Call,
+        target: str,
+        parts: list[Part],
+        forward: bool,
+        timeout: float | None,
+        origin: Origin,
     ) -> AgentReply:
         if self.depth >= MAX_DEPTH:
             cause = f"Agents have delegated to each other {MAX_DEPTH} deep, which is the limit."
             raise TaskFailed(f"{cause} They may be calling each other in a circle.")
+        call.branch = self.steps.branch_of(calling, call)
+        delegation = _Delegation(self, call, target, timeout, origin)
+        return await calling.on_loop(self._tracked(delegation.run(parts, forward and not is_catching_up())))
+
+    async def _tracked(self, work: Awaitable[AgentReply]) -> AgentReply:
         task = asyncio.current_task()
         assert task
         self._running.add(task)
         try:
-            return await _Delegation(self, call, target, timeout, origin).run(parts, forward)
+            return await work
         finally:
             self._running.discard(task)
 
@@ -105,14 +118,14 @@ class _Delegation:
         self._methods, self._manager = owner.methods, owner.runner.manager
         self._first, self._target, self._label, self._origin = first, target, first.effect.key, origin
         self._timeout = timeout or self._manager.settings.delegate_timeout
-        self._calling = Calling(asyncio.get_running_loop())
+        self._calling = Calling(owner.runner.driver.get_loop())
         self._path = ""
         self._record: JsonObject = {"agent": self._label}
         self._forwarder: Forwarder | None = None
 
     async def run(self, parts: list[Part], forward: bool) -> AgentReply:
         runner, call, artifacts, is_asking = self._runner, self._first, list[Event](), False
-        ticket: Ticket | None = self._owner.queue.join() if forward else None
+        ticket: Ticket | None = await self._join_queue() if forward else None
         if ticket:
             self._forwarder = Forwarder(ticket, self._translate, self._send, runner.retraction, self._artifact_id)
         try:
@@ -127,7 +140,7 @@ class _Delegation:
                 if closing.status.state not in WAITING:
                     break
                 artifacts += [event for event in events if isinstance(event, ArtifactUpdate)]
-                await (ticket := ticket or self._owner.queue.join()).wait()
+                await (ticket := ticket or await self._join_queue()).wait()
                 is_asking = True
                 parts = await self._ask(closing.status)
                 is_asking, call = False, self._steps.begin("delegate", "reply", None, self._first)
@@ -152,6 +165,11 @@ class _Delegation:
             )
         return reply
 
+    async def _join_queue(self) -> Ticket:
+        # In a replay, a child that was heard earlier may be called later, and must not queue behind this one.
+        await self._methods.order.wait_for_turn(self._first.branch)
+        return self._owner.queue.join()
+
     async def _continue_earlier_child(self) -> None:
         """Go on with this agent's task whose question ended the last call, if there is one."""
         waiting = unfinished_children(await self._methods.earlier_entries(DELEGATE))
@@ -171,8 +189,9 @@ class _Delegation:
         return self._runner.translate(value, self._origin)
 
     async def _send(self, events: Sequence[Event]) -> None:
-        note_emitted(events)
-        await self._methods.send(events)
+        # The record has a child's artifacts only as they ended, so they get no place, unless a step keeps each event.
+        has_place = self._first.parent or not any(type(event) is ArtifactUpdate for event in events)
+        await self._methods.send(Recorded(events), self._first.branch if has_place else None)
 
     def _artifact_id(self, childs_id: str) -> str:
         return derived_id(self._runner.task_id, self._first.name, str(self._runner.call_start), childs_id)
@@ -191,12 +210,12 @@ class _Delegation:
             await asyncio.sleep(self._record["stopped_after"] + TIMEOUT_MARGIN)
             raise diverged(f"kept waiting for {self._label}, where it had gone on")
         if stage == "returned":
+            if self._forwarder and call.effect.events:
+                reply, updates = Reply(), cast(list[StatusUpdate | ArtifactUpdate], call.effect.events)
+                await self._forwarder.add([news for update in updates for news in reply.add(update)] + reply.finish())
             await self._steps.in_recorded_order(self._calling, call.position or 0)
             if "error" in self._record:
                 raise load_error(self._record["error"])
-            if self._forwarder:
-                reply, events = Reply(), cast(list[StatusUpdate | ArtifactUpdate], call.effect.events)
-                await self._forwarder.add([news for event in events for news in reply.add(event)] + reply.finish())
             return call.effect.events or []
 
         await self._steps.check_allowed(self._calling, call.effect)
@@ -215,10 +234,11 @@ class _Delegation:
             )
             raise
         self._trace(state=reply.state)
-        call.events = _as_events(reply, has_shown_text)
+        events = _as_events(reply, has_shown_text)
+        call.emitted = [(0, event) for event in events]
         self._record |= {"state": reply.state, "question_id": reply.notice and reply.notice.message_id}
         await self._steps.record(self._calling, call, "returned", self._record)
-        return call.events
+        return events
 
     async def _live_turn(self, call: Call, parts: list[Part], may_have_begun: bool) -> tuple[Reply, bool]:
         runner, observer = self._runner, self._manager.observer

@@ -28,6 +28,7 @@ from agentctl.protocol.stamps import artifact_id_source
 from agentctl.runtime.driver import Ended, PostponedCancellation, asks, drive
 from agentctl.runtime.history import fill_context
 from agentctl.runtime.mistakes import check_answer_arrives
+from agentctl.runtime.order import MAIN, OutputOrder, settled_switches
 from agentctl.runtime.origins import ReturnWatch, origin_of
 from agentctl.runtime.replay import Replay, diverged, time_out
 from agentctl.runtime.run_methods import RunMethods
@@ -85,7 +86,9 @@ class FunctionRunner(TaskRunner):
         self.call_start = log.start  # The function's first message is here in the log.
         self.answering = first  # The function has got as far as this message.
         self._turn, self._latest = log.turn, latest
-        self._methods = RunMethods(self, log.entries) if self._function.wants_context else None
+        # Only a function that has its context can speak from more than one branch.
+        self._order = self._recall_order(log) if self._function.wants_context else None
+        self._methods = RunMethods(self, log.entries, self._order) if self._order else None
         self._context = RunContext(row.id, row.context_id, caller, self._methods) if self._methods else None
         opened = self.log.commit((received, self.translator.status("working")) if received else ())
         self.driver = asyncio.create_task(self._run(first, opened))
@@ -104,6 +107,14 @@ class FunctionRunner(TaskRunner):
             earlier = task_of(*ids, Excerpt([], results=results)).artifacts or ()
             self._overlap = Overlap(ids, replay.unfinished, earlier, translator.message_id, self.manager.stamps)
         return log
+
+    def _recall_order(self, log: Excerpt) -> OutputOrder:
+        if playback := self.manager.playback:
+            return OutputOrder(self._floor, *playback.switches(self.task_id, self.agent.per_turn))
+        if not self._replay:
+            return OutputOrder(self._floor)
+        # A step that had not ended runs again, and may take as long as it did.
+        return OutputOrder(self._floor, settled_switches(log.entries), True, min(self._replay.longest_turn, 60))
 
     @property
     def is_replaying(self) -> bool:
@@ -197,12 +208,14 @@ class FunctionRunner(TaskRunner):
             check_answer_arrives(generator)
         return events
 
-    def emit(self, events: Sequence[Event]) -> Awaitable[object] | None:
+    def emit(self, events: Sequence[Event], branch: str | None = MAIN) -> Awaitable[object] | None:
+        if self._order and self._order.is_followed and branch is not None:
+            return self._emit_in_order(self._order, events, branch)
         if self._replay or self._overlap or self._floor.locked():
-            return self._emit_in_turn(events)
-        return self._write(events)
+            return self._emit_in_turn(events, branch)
+        return self._write(events, branch)
 
-    def _write(self, events: Sequence[Event]) -> Awaitable[object] | None:
+    def _write(self, events: Sequence[Event], branch: str | None = None) -> Awaitable[object] | None:
         log = self.log
         if self.is_detached or log.state != "working" or self._last_question:
             raise Ended
@@ -210,17 +223,37 @@ class FunctionRunner(TaskRunner):
             self._end_silence()
         for event in events:
             if type(event) is not Token and must_commit_first(event):
-                return self._emit_in_turn(events) if asks(events) else self._commit(events)
+                if asks(events):
+                    return self._emit_in_turn(events, branch)
+                self._note(events, branch)
+                return self._commit(events)
+        self._note(events, branch)
         is_sent = log.add(events) if events else True
         return None if is_sent and monotonic() < self._slice_end and not log.is_full else self._let_frames_out()
 
-    async def _emit_in_turn(self, events: Sequence[Event]) -> object:
+    def _note(self, events: Sequence[Event], branch: str | None) -> None:
+        """Keep what a replay needs to send these events in the same place. With no `branch`, it needs nothing."""
+        if self._order and branch is not None:
+            note_emitted(events)
+            if (switch := self._order.count(branch, events)) and not self._replay:
+                self.log.add([switch])
+
+    async def _emit_in_order(self, order: OutputOrder, events: Sequence[Event], branch: str) -> object:
+        """Send each event after what other branches had sent before it."""
+        reply = None
+        for piece in order.pieces(branch, events):
+            await order.wait_for_turn(branch, piece)
+            reply = await self._emit_in_turn(piece, branch)
+        return reply
+
+    async def _emit_in_turn(self, events: Sequence[Event], branch: str | None) -> object:
         """Ask a question, or send output that must wait for one or may have been sent before."""
         async with self._floor:
             if self.is_over or self._last_question:
                 raise Ended
+            self._note(events, branch)
             if isinstance(events, FormQuestion):
-                return await self._fill_in(events)
+                return await self._fill_in(events, branch)
             if self._replay or asks(events):
                 return await self._ask_or_replay(events)
             pause = self._write(self._unseen(events))
@@ -232,7 +265,7 @@ class FunctionRunner(TaskRunner):
         assert isinstance(events[-1], StatusUpdate)
         return await self._ask(events[-1])
 
-    async def _fill_in(self, question: FormQuestion) -> object:
+    async def _fill_in(self, question: FormQuestion, branch: str | None) -> object:
         """Ask until a reply fits the form. Returns it as an instance."""
         [asked] = events = list(question)
         assert isinstance(asked, StatusUpdate) and asked.status.message
@@ -245,7 +278,7 @@ class FunctionRunner(TaskRunner):
             assert again.status.message
             again.status.message.parts = join_text([*again.status.message.parts, *asked.status.message.parts])
             again.origin, events = asked.origin, [again]
-            note_emitted(events)
+            self._note(events, branch)
 
     def _unseen(self, events: Sequence[Event]) -> Sequence[Event]:
         """Leave out what an earlier attempt at this turn has sent."""
@@ -269,8 +302,11 @@ class FunctionRunner(TaskRunner):
             if monotonic() > self._slice_end:
                 await self._let_frames_out()
             return None
+        await asyncio.sleep(0)  # The first time, the tasks that the agent had just started ran before the reply.
         if replay.has_caught_up:
             self._replay = None
+            if self._order:
+                self._order.stop_following()
         if question.reply is None:
             await time_out(question)
         return self._begin_turn(question.reply, question.position)

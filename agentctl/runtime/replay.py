@@ -38,14 +38,17 @@ class Replay:
         self.unfinished_from = 0
         self._questions: deque[RecordedQuestion] = deque()
         self._output: list[Event] = []
+        self.longest_turn = 0.0  # The function worked for at most so many seconds before a question.
         asked: Status | None = None
+        began = entries[0].timestamp if isinstance(entries[0], Received) else None
         for position, entry in enumerate(entries):
             if asked and isinstance(entry, Received | StatusUpdate):
                 reply = entry if isinstance(entry, Received) else None
                 ended = entry.timestamp if isinstance(entry, Received) else entry.status.timestamp
                 seconds = max(0, (ended or 0) - (asked.timestamp or 0)) / 1e6
                 self._questions.append(RecordedQuestion(asked, self.unfinished, reply, position, seconds))
-                asked, self.unfinished, self.unfinished_from = None, [], position
+                self.longest_turn = max(self.longest_turn, ((asked.timestamp or 0) - (began or 0)) / 1e6)
+                asked, began, self.unfinished, self.unfinished_from = None, ended, [], position
             elif isinstance(entry, StatusUpdate) and entry.status.state in WAITING:
                 asked = entry.status
             elif isinstance(entry, Event) and not isinstance(entries[position - 1], Received):

@@ -12,10 +12,11 @@ from agentctl.errors import AuthorError
 from agentctl.protocol.card import describe_security
 from agentctl.protocol.log import Effect, Entry, Relayed
 from agentctl.protocol.model import Event
-from agentctl.runtime.calling import calling_from
-from agentctl.runtime.driver import Ended, is_agents_thread, wait_for_yields
+from agentctl.runtime.calling import Calling, calling_from
+from agentctl.runtime.driver import Ended, asks, is_agents_thread, wait_for_yields
+from agentctl.runtime.order import OutputOrder, Recorded
 from agentctl.runtime.origins import origin_of
-from agentctl.runtime.steps import Steps, note_emitted
+from agentctl.runtime.steps import Steps, is_catching_up, is_in_call
 from agentctl.store.rows import once_mark
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 
 class RunMethods:
-    def __init__(self, runner: "FunctionRunner", recorded: Sequence[Entry]) -> None:
-        self.runner = runner
+    def __init__(self, runner: "FunctionRunner", recorded: Sequence[Entry], order: OutputOrder) -> None:
+        self.runner, self.order = runner, order
         self._playback = playback = runner.manager.playback
         if playback:
             recorded = playback.recorded(runner.task_id, runner.agent.per_turn)
@@ -58,9 +59,11 @@ class RunMethods:
 
     def emit(self, value: object, caller: FrameType) -> Any:
         calling, events = calling_from(self._loop), self.runner.translate(value, caller)
-        note_emitted(events)
+        return calling.result(self._emit(calling, Recorded(events) if is_in_call() and not asks(events) else events))
+
+    async def _emit(self, calling: Calling, events: Sequence[Event]) -> object:
         wait_for_yields()
-        return calling.result(calling.on_loop(self.send(events)))
+        return await calling.on_loop(self.send(events, self.steps.branch_of(calling, events)))
 
     def delegate(
         self, target: str, content: tuple[Any, Any, Any], forward: bool, timeout: float | None, caller: FrameType
@@ -74,9 +77,10 @@ class RunMethods:
         origin = origin_of("", caller, self.runner.agent.function.function)
         wait_for_yields()
         call = delegations.begin(target, parts)
-        return calling.result(calling.on_loop(delegations.run(call, target, parts, forward, timeout, origin)))
+        return calling.result(delegations.run(calling, call, target, parts, forward, timeout, origin))
 
     def stop(self) -> None:
+        self.order.stop_following()
         if self._delegations:
             self._delegations.stop()
         # Both refer back to this, and the cycle would keep the task's log in memory until the collector came.
@@ -95,13 +99,15 @@ class RunMethods:
             return is_agents_thread()
 
     def artifact_ids(self, scope: str) -> Callable[[], str]:
-        return self.runner.translator.artifact_ids(scope)
+        return self.runner.translator.artifact_ids(scope, self.runner.call_start)
 
-    async def send(self, events: Sequence[Event]) -> object:
+    async def send(self, events: Sequence[Event], branch: str | None) -> object:
         """Do what a yield does, from any asyncio task."""
         runner = self.runner
+        if is_catching_up() and not asks(events):
+            return None
         try:
-            return await pause if events and (pause := runner.emit(events)) else None
+            return await pause if events and (pause := runner.emit(events, branch)) else None
         except TaskFailed as divergence:  # The agent's own code must not catch this and go on.
             runner.end("failed", str(divergence))
         except Ended:
@@ -113,10 +119,14 @@ class RunMethods:
         self.runner.end("failed", reason)
         raise asyncio.CancelledError
 
-    async def emit_again(self, events: Sequence[Event]) -> None:
-        self.runner.translator.recall(events)
-        for event in events:
-            await self.send([event])
+    async def emit_again(self, calling: Calling, events: Sequence[Event], branch: str) -> None:
+        async def send_each() -> None:
+            self.runner.translator.recall(events)
+            for event in events:
+                await self.send(Recorded([event]), branch)
+
+        wait_for_yields()
+        await calling.on_loop(send_each())
 
     def note_effect(self, effect: Effect) -> None:
         if not self.runner.is_over:

@@ -1,36 +1,39 @@
 """`step`, `stream` and `once`: calls whose outcomes go into the task's log, and come from there in a replay."""
 
 import asyncio
-import heapq
 import threading
 import zlib
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
 from typing import Any, NoReturn, Protocol
+from weakref import WeakKeyDictionary
 
 from agentctl.authoring.wrappers import TaskFailed
 from agentctl.errors import AuthorError
 from agentctl.event_loop import settle
-from agentctl.protocol.log import Effect, EffectKind, Entry
+from agentctl.protocol.log import Effect, EffectKind, Entry, Switch
 from agentctl.protocol.model import Event
 from agentctl.protocol.stamps import artifact_id_source
 from agentctl.protocol.values import checked_text
 from agentctl.runtime.calling import END, Calling, calling_from
+from agentctl.runtime.driver import asks
+from agentctl.runtime.order import MAIN, OutputOrder, ResultOrder, digest_of
 from agentctl.runtime.outcomes import ResultCodec, dump_error, load_error
 from agentctl.runtime.replay import diverged
 from agentctl.store.records import encode
 
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 0.1, 10
-_ITERATIONS_PER_RESULT = 12  # This lets a branch that has got its result reach its next step before another gets one.
 _PLAIN_TYPES = frozenset({str, bytes, int, float, bool})
 
 
 class StepHost(Protocol):
     """What steps need from the task's runner. The async methods run on its loop."""
+
+    order: OutputOrder
 
     @property
     def is_replaying(self) -> bool:
@@ -49,7 +52,8 @@ class StepHost(Protocol):
     async def earlier_once(self, key: str) -> Effect | None:
         """Return what `once` did under this key in the turns that are not replayed."""
 
-    async def emit_again(self, events: Sequence[Event]) -> None: ...
+    async def emit_again(self, calling: Calling, events: Sequence[Event], branch: str) -> None:
+        """This one runs where the agent called from."""
 
     async def halt(self, reason: str) -> NoReturn:
         """Fail the task in a way that the agent's own code cannot catch."""
@@ -60,6 +64,9 @@ class Playback(Protocol):
 
     def recorded(self, task_id: str, is_per_turn: bool) -> list[Effect]:
         """Return what a task's calls gave the first time."""
+
+    def switches(self, task_id: str, is_per_turn: bool) -> tuple[list[Switch], bool]:
+        """Return the order that its branches were heard in, and whether it ends with a question."""
 
     def note_call(self, effect: Effect) -> None:
         """Called on the author's own stack, as a call begins."""
@@ -80,8 +87,11 @@ class Call:
         self.items: list[Any] = []
         self.stored_items = self.read = 0
         self.is_used = False  # This run has had the result of this `once`.
-        self.events: list[Event] = []
+        self.emitted = effect.emitted
+        self.unsent = deque(self.emitted)  # The record has these, and this run has yet to send them.
+        self.is_catching_up = False
         self.parent: Call | None = None
+        self.branch = MAIN
 
     @property
     def name(self) -> str:
@@ -90,10 +100,14 @@ class Call:
 
     def entry(self, stage: Any, value: Any = None) -> Effect:
         effect, items, self.stored_items = self.effect, self.items[self.stored_items :], len(self.items)
-        events = None if stage == "paused" else self.events or None
+        emitted = self.settled_events() if stage == "paused" else self.emitted
         known = effect.kind, effect.scope, effect.number, effect.inputs
-        self.effect = Effect(effect.key, stage, value, *known, items or None, events)
+        self.effect = Effect(effect.key, stage, value, *known, items or None).with_emitted(emitted)
         return self.effect
+
+    def settled_events(self) -> list[tuple[int, Event]]:
+        """Return what a stream emitted before its latest item."""
+        return [each for each in self.emitted if each[0] < len(self.items)]
 
 
 _enclosing: ContextVar[Call | None] = ContextVar("enclosing", default=None)
@@ -107,8 +121,20 @@ def note_emitted(events: Sequence[Event]) -> None:
     """Keep what a step's own code emits, because a replay does not run that code."""
     call = _enclosing.get()
     while call:
-        call.events += events
+        call.emitted += [(len(call.items), event) for event in events]
         call = call.parent
+
+
+def is_in_call() -> bool:
+    return _enclosing.get() is not None
+
+
+def is_catching_up() -> bool:
+    """Return whether this code is in a stream that has started again, and repeats what the record has given."""
+    call = _enclosing.get()
+    while call and not call.is_catching_up:
+        call = call.parent
+    return call is not None
 
 
 class _Series:
@@ -169,9 +195,9 @@ class Steps:
         self._onces: dict[str, Call] = {}
         self._open_streams: dict[Call, object] = {}  # This has the asyncio task or the thread that reads each.
         self._digests: dict[Call, tuple[int, int]] = {}
-        self._due: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._releasing: asyncio.Task[None] | None = None
-        self._tie_breakers = count()
+        self._results = ResultOrder(run.order)
+        self._branches: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._namesakes: defaultdict[str, Iterator[int]] = defaultdict(count)
         for position, entry in enumerate(recorded):
             if type(entry) is Effect:
                 self._recall(entry, position)
@@ -210,6 +236,27 @@ class Steps:
             self._playback.note_call(call.effect)
         return call
 
+    def branch_of(self, calling: Calling, act: Call | Sequence[Event]) -> str:
+        """Return who is making this call, or sending these events.
+
+        A child task or a thread has no name that lasts. So it goes by its latest call, or else by its first words.
+        """
+        if parent := _enclosing.get():
+            return parent.branch
+        if self._run.is_main():
+            return MAIN
+        with self._lock:
+            if isinstance(act, Call):
+                name = act.name
+            elif calling.identity in self._branches:
+                return self._branches[calling.identity]
+            else:
+                name = f"{(words := digest_of(act))} {next(self._namesakes[words])}"
+            self._branches[calling.identity] = name
+        # Its artifacts must get the same ids whichever branch is quicker.
+        artifact_id_source.set(self._run.artifact_ids(f"after {name}"))
+        return name
+
     async def check_allowed(self, calling: Calling, effect: Effect) -> None:
         """Stop a conversation that is being played again before it makes a call that it may not."""
         if self._playback and self._playback.forbids(effect):
@@ -233,32 +280,30 @@ class Steps:
 
     async def record(self, calling: Calling, call: Call, stage: str, value: object = None) -> None:
         await calling.on_loop(self._run.commit_effect(call.entry(stage, value)))
-        if self._due and stage != "started":
+        if self._results.is_busy and stage != "started":
             await self.in_recorded_order(calling, float("inf"))
 
     async def outcome_of(self, calling: Calling, call: Call) -> Any:
         """Give what the log has for a call that ended, as the call itself did."""
-        await self.in_recorded_order(calling, call.position or 0)
-        if call.effect.events:
-            await calling.on_loop(self._run.emit_again(call.effect.events))
+        await self.in_recorded_order(calling, call.position or 0, self._emit_again(calling, call))
         if call.effect.stage == "raised":
             raise load_error(call.effect.value)
         return call.effect.value
 
-    async def in_recorded_order(self, calling: Calling, position: float) -> None:
-        """Let concurrent branches go on in the order that they did, which their later steps and output follow."""
-        if calling.is_async and not self._run.is_main():
-            due = self._loop.create_future()
-            heapq.heappush(self._due, (position, next(self._tie_breakers), due))
-            if not self._releasing or self._releasing.done():
-                self._releasing = self._loop.create_task(self._release())
-            await due
+    async def _emit_again(self, calling: Calling, call: Call) -> None:
+        """Send what a call had emitted before the item that is to be read next."""
+        events = []
+        while call.unsent and call.unsent[0][0] <= call.read:
+            events.append(call.unsent.popleft()[1])
+        if events:
+            await self._run.emit_again(calling, events, call.branch)
 
-    async def _release(self) -> None:
-        while self._due:
-            for _ in range(_ITERATIONS_PER_RESULT):
-                await asyncio.sleep(0)
-            settle(heapq.heappop(self._due)[2])
+    async def in_recorded_order(self, calling: Calling, position: float, output: Awaitable[None] | None = None) -> None:
+        """Send a call's `output`, and then let its branch go on in the order that concurrent branches did."""
+        if calling.is_async and not self._run.is_main():
+            await self._results.wait(position, output)
+        elif output:
+            await output
 
     # step
 
@@ -270,7 +315,7 @@ class Steps:
         return calling.result(self._step(calling, self.begin("step", key, function), function, retries))
 
     async def _step(self, calling: Calling, call: Call, function: Callable[[], Any], retries: int) -> Any:
-        codec = ResultCodec(f"step({call.effect.key!r})", function)
+        codec, call.branch = ResultCodec(f"step({call.effect.key!r})", function), self.branch_of(calling, call)
         if call.position is not None:
             return codec.load(await self.outcome_of(calling, call))
         await self.check_allowed(calling, call.effect)
@@ -296,13 +341,16 @@ class Steps:
 
     async def _stream(self, calling: Calling, call: Call, function: Callable[[], Any]) -> AsyncGenerator[Any, None]:
         codec = ResultCodec(f"stream({call.effect.key!r})", function, is_iterator=True)
-        if call.position is not None:
+        call.branch = self.branch_of(calling, call)
+        if call.position is not None and not self._run.order.is_interleaved:  # Or else others may wait for its items.
             await self.in_recorded_order(calling, call.position)
         with self._lock:
             self._open_streams[call] = calling_from(self._loop).identity
         items, ids = None, self._run.artifact_ids(call.name)
         try:
             while call.read < call.stored_items:
+                if call.unsent:
+                    await self._emit_again(calling, call)
                 call.read += 1
                 yield codec.load(call.items[call.read - 1])
             if call.effect.stage in ("returned", "raised"):
@@ -311,6 +359,7 @@ class Steps:
             await self.check_allowed(calling, call.effect)
             items = calling.items(function, f"stream({call.effect.key!r})")
             for number in count():
+                call.is_catching_up = number < call.read
                 try:
                     with self.inside(call, ids):
                         item = await items.next()
@@ -339,9 +388,16 @@ class Steps:
                 await items.close()
 
     def paused_streams(self) -> list[Effect]:
-        """Return entries for what the open streams have given. A question makes those items final."""
+        """Return entries for what the open streams have given. A question makes those items final.
+
+        What follows a stream's own question is left out, because the stream must ask again to get its reply.
+        """
         with self._lock:
-            return [call.entry("paused") for call in self._open_streams if call.stored_items < len(call.items)]
+            return [
+                call.entry("paused")
+                for call in self._open_streams
+                if call.stored_items < len(call.items) and not any(asks([each]) for _, each in call.settled_events())
+            ]
 
     # once
 
@@ -355,6 +411,8 @@ class Steps:
     async def _once(self, calling: Calling, key: str, function: Callable[[], Any]) -> Any:
         codec = ResultCodec(f"once({key!r})", function)
         call = await calling.on_loop(self._claim(key))
+        if not call.is_used:
+            call.branch = self.branch_of(calling, call)
         if call.effect.stage == "returned":
             is_first_use, call.is_used = not call.is_used, True
             return codec.load(await self.outcome_of(calling, call) if is_first_use else call.effect.value)
