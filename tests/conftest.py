@@ -17,7 +17,7 @@ from tests.support.wire import VERSIONS, WIRES, results_in
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-# These drive a browser, install projects, or kill many processes.
+# These drive a browser, install projects, or start and kill many processes.
 SLOW = (
     "tests/playground/",
     "tests/scaffold/test_installed.py",
@@ -25,12 +25,18 @@ SLOW = (
     "tests/dev/test_carrying_on.py",
     "tests/dev/test_nothing_dropped.py",
     "tests/dev/test_proxy.py",
+    "tests/dev/test_reload.py::test_a_hundred_saves",
+    "tests/docs/test_tutorial.py",
     "tests/replay/test_command.py",
     "tests/runtime/test_executors.py",
     "tests/runtime/test_carrying_on.py",
+    "tests/runtime/test_cancellation.py",
     "tests/runtime/test_chaos.py",
+    "tests/runtime/test_delegation.py",
+    "tests/runtime/test_faults.py",
     "tests/runtime/test_ownership.py",
     "tests/store/test_postgres.py",
+    "tests/store/test_sqlite.py",
 )
 
 

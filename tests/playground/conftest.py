@@ -16,7 +16,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 # Not for the session: while Playwright runs, no other test could start an event loop.
 @pytest.fixture(scope="package")
 def browser():
-    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The headless shell takes half the time of the whole browser.
+    found = next(filter(None, map(shutil.which, ["chromium-headless-shell", "chromium", "chromium-browser"])), None)
     path = require(found, "Chromium on PATH, to test the playground")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:

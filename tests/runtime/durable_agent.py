@@ -108,14 +108,18 @@ async def outcomes(context):
 async def branches(context):
     """Two keys for every branch, and the branches finish in an order that a replay would not give by itself."""
 
-    async def slowly(name, seconds):
-        await asyncio.sleep(seconds)
-        return {"of": did(name)}
+    has_spoken = [asyncio.Event() for _ in range(3)]
+
+    async def fetch(number):
+        for later in has_spoken[number + 1 :]:
+            await later.wait()
+        return {"of": did(f"fetch {number}")}
 
     async def branch(number):
-        page = await context.step("fetch", partial(slowly, f"fetch {number}", 0.06 - 0.02 * number))
+        page = await context.step("fetch", partial(fetch, number))
         parsed = await context.step("parse", lambda: did(f"parse {page['of']}"))
         await context.emit(f"{number} ")
+        has_spoken[number].set()
         return parsed
 
     async def late(number):

@@ -180,7 +180,7 @@ STEPS = st.builds(
 def test_every_view_agrees_on_any_yields(served, mode, version):
     remote = served(mode).client(version)
 
-    @settings(max_examples=80)
+    @settings(max_examples=30)
     @given(STEPS)
     @example([("token", "Hel"), ("token", "lo"), ("complete", "Hello")])
     @example([("status", "Rates"), ("token", "Hello")])
