@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import count
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+UUID_PATTERN = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 _MICROSECOND = timedelta(microseconds=1)
 
 

@@ -27,7 +27,7 @@ from agentctl.protocol.model import (
     text_of,
 )
 from agentctl.protocol.sensespace import PLACEHOLDER, SenseSpaceCard
-from agentctl.protocol.stamps import random_id
+from agentctl.protocol.stamps import UUID_PATTERN, random_id
 from agentctl.replay.conversation import (
     CONTEXT_ID,
     FORMAT,
@@ -48,7 +48,6 @@ from agentctl.transcript.overlap import as_seen
 from agentctl.transcript.reply import Reply, Unresolved
 from agentctl.transcript.stream import RecordedTask
 
-_UUID = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 _SHORTEST_ID = 8  # A context id that is shorter turns up in ordinary text.
 _INSIDE_A_CALL = re.compile(r"(after \w+/)*(step|stream|once) ")
 _REFERENCE = re.compile(r"The agent failed \(reference \w+\)\.")
@@ -86,7 +85,7 @@ class LogReader:
     def __init__(self, context_id: str) -> None:
         self._tokens = {context_id: CONTEXT_ID}
         own = f"|{re.escape(context_id)}" if len(context_id) >= _SHORTEST_ID else ""
-        self._ids = re.compile(rf"{_UUID}{own}|\{{artifact-id-\d+\}}")
+        self._ids = re.compile(rf"{UUID_PATTERN}{own}|\{{artifact-id-\d+\}}")
         self._artifact_ids: set[str] = set()
         self._children: dict[str, str] = {}  # This has a token for each artifact of a child.
 

@@ -6,6 +6,7 @@ the branch that made the call. Each branch counts its events, and the log gets a
 
 import asyncio
 import heapq
+import re
 import zlib
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 from agentctl.event_loop import settle
 from agentctl.protocol.log import Attempt, Entry, Switch, parts_in
 from agentctl.protocol.model import Event, StatusUpdate, Token, closes_stream
-from agentctl.protocol.sensespace import PLACEHOLDER
+from agentctl.protocol.stamps import UUID_PATTERN
 from agentctl.store.records import encode
 
 MAIN = ""
@@ -40,9 +41,11 @@ def settled_switches(entries: Iterable[Entry]) -> list[Switch]:
 
 
 def digest_of(events: Sequence[Event]) -> str:
-    """Return a digest of what events say, but not of the ids that a card's placeholder has."""
-    said = [each.text if type(each) is Token else parts_in(each) for each in events]
-    return f"{zlib.crc32(PLACEHOLDER.sub('', encode(said).decode()).encode()):x}"
+    """Return a digest of what events show the user, without any ids. It is empty if they show nothing."""
+    if not _size(events):
+        return ""
+    said = [each.text if type(each) is Token else [(p.text, p.data) for p in parts_in(each)] for each in events]
+    return f"{zlib.crc32(re.sub(UUID_PATTERN, '', encode(said).decode()).encode()):x}"
 
 
 class Recorded(list[Event]):
@@ -50,14 +53,15 @@ class Recorded(list[Event]):
 
 
 def _size(events: Sequence[Event]) -> int:
+    """Progress and metadata count for nothing, because they may differ from run to run."""
     size = 0
     for event in events:
         if type(event) is Token:
             size += len(event.text) if type(events) is Recorded else 1
         elif type(event) is not StatusUpdate or closes_stream(event):
             size += 1
-        elif event.status.message and not event.is_progress:  # Progress and metadata may differ from run to run.
-            size += bool(event.status.message.parts)
+        elif (message := event.status.message) and not (event.is_progress or message.is_progress):
+            size += bool(message.parts)
     return size
 
 

@@ -250,8 +250,10 @@ class Steps:
                 name = act.name
             elif calling.identity in self._branches:
                 return self._branches[calling.identity]
+            elif words := digest_of(act):
+                name = f"{words} {next(self._namesakes[words])}"
             else:
-                name = f"{(words := digest_of(act))} {next(self._namesakes[words])}"
+                return MAIN  # What shows nothing has no place in the order, so any name will do.
             self._branches[calling.identity] = name
         # Its artifacts must get the same ids whichever branch is quicker.
         artifact_id_source.set(self._run.artifact_ids(f"after {name}"))

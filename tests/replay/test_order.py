@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentctl import InputRequired, Progress, RunContext, Tool
+from agentctl import AgentArtifact, InputRequired, Progress, RunContext, Tool
 from agentctl.replay.report import as_text
 from agentctl.runtime import order
 
@@ -333,6 +334,22 @@ def test_cards_keep_their_ids_whichever_branch_is_quicker(with_restarts):
 
     assert with_restarts(agent)[0].state == "completed"
     assert runs[0] == runs[1]
+
+
+@pytest.mark.usefixtures("no_wait_is_given_up")
+def test_a_branch_is_known_again_whatever_its_progress_metadata_and_ids(with_restarts, record, replay):
+    async def agent(context: RunContext):
+        async def branch(name):
+            await context.emit(Progress(f"Started at {time.time_ns()}"))
+            await context.emit(AgentArtifact([f"{name} of {context.task_id}"], metadata={"at": str(time.time_ns())}))
+            await context.emit(f"{name} ")
+
+        await asyncio.gather(branch("a"), branch("b"))
+        yield InputRequired("Is that right?")
+
+    assert with_restarts(agent)[0].state == "completed"
+    record(agent, "go", "yes")
+    assert as_text(replay(agent)) == "Both turns are the same."
 
 
 def test_an_agent_with_one_branch_records_no_switch(record):

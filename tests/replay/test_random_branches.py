@@ -8,13 +8,13 @@ from functools import partial
 
 import pytest
 
-from agentctl import InputRequired, RunContext, Tool
+from agentctl import InputRequired, Progress, RunContext, Tool
 from agentctl.replay.report import as_text
 
 pytestmark = pytest.mark.usefixtures("no_wait_is_given_up")
 
 SEEDS = range(int(os.environ.get("BRANCH_SEEDS", 8)))
-PLAIN = ["text", "text", "card", "pause"]
+PLAIN = ["text", "text", "card", "progress", "pause"]
 IN_STEPS = [*PLAIN, "step", "step", "stream", "child", "ask"]
 
 
@@ -62,6 +62,8 @@ class RandomAgents:
                 await context.emit(f"{name} ")
             elif kind == "card":
                 await context.emit(Tool(name, result="Done"))
+            elif kind == "progress":
+                await context.emit(Progress(str(self._choose.random())))
             elif kind == "pause":
                 await self._pause()
             elif kind == "ask":
