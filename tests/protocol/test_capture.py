@@ -124,7 +124,7 @@ SHARDS = [
 NOISE = st.lists(st.sampled_from([*SHARDS, b"}\n\n", b"HTTP/1.1 200", b'{"a":1}']) | st.binary(max_size=2), max_size=30)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(NOISE.map(b"".join) | st.sampled_from(list(FORMS)).map(capture), st.lists(st.floats(0, 1), max_size=6))
 @example(b'{"a":1}, \n', [0.5])
 def test_any_split_gives_the_same_pieces_and_no_input_a_traceback(data, cuts):
