@@ -85,7 +85,7 @@ class Effect(Record, tag="effect"):
 
 
 class Switch(Record, tag="switch"):
-    """The output goes on with another of the agent's branches. Each number counts the events that a branch had sent."""
+    """The output goes on with another of the agent's branches. Each number says how much a branch had sent."""
 
     branch: str
     sent: int

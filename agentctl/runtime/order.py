@@ -91,7 +91,7 @@ class OutputOrder:
 
     @property
     def is_followed(self) -> bool:
-        return self.is_interleaved or self._asker is not None
+        return bool(self._stops) or self._asker is not None
 
     @property
     def is_interleaved(self) -> bool:
@@ -112,7 +112,7 @@ class OutputOrder:
             return None
         before, sent = self._speaker, self._sent[branch]
         self._sent[branch] = sent + size
-        if self._stops or self._asker is not None:
+        if self.is_followed:
             self.progress += self._is_recorded(branch, sent)
             waiting = self._waiting[branch]
             while waiting and waiting[0][0] <= self._sent[branch]:

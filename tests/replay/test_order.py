@@ -109,7 +109,7 @@ async def results_keep_their_order_too(script):
         ended.append(await script.step(*beats))
 
     await asyncio.gather(branch((0, "0 "), 3), branch((1, Tool("slow", result="Done")), 2))
-    yield " ".join(sorted(ended)) + ("" if ended == ["2", "3"] else " reversed")
+    yield " ".join(ended)
 
 
 def talkative_stream(context):

@@ -188,7 +188,7 @@ def test_concurrent_steps_errors_and_what_steps_emit_come_back(record, replay):
 
         async def fetch(page):
             made.append(page)
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.03 / page)
             card.result = f"Page {page}"
             await context.emit(card)
             await context.emit(f"Got {page}. ")
