@@ -48,6 +48,12 @@ class CaptureChecker:
         return self._checker.frames
 
     @property
+    def has_whole_answer(self) -> bool:
+        """Whether the response has given its closing event, or its one document."""
+        stream = self._checker.stream
+        return stream.is_over if stream.has_events else stream.frames > 0
+
+    @property
     def _is_live(self) -> bool:
         return self._checker.stream.is_live
 

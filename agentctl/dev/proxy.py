@@ -47,6 +47,7 @@ from agentctl.settings import Settings, load_settings
 from agentctl.store.store import Store
 
 _RETRY_SECONDS = 0.5
+_CLIENT_LEFT = "The client left before the stream ended."
 _HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade".split())
 _NOT_FORWARDED = _HOP_BY_HOP | frozenset(b"accept-encoding content-length expect host origin referer".split())
 # A browser gives the agent's answers this origin, which is the playground's.
@@ -124,7 +125,7 @@ class Proxy:
         url = request.url_under(self._upstream.endpoint(incoming.codec))
         relaying = asyncio.create_task(self._relay(self._request(scope, headers, url, body), send, recording))
         leaving = asyncio.ensure_future(receive())  # With the body read, only a disconnect or the answer's end comes.
-        why_cut: str | None = "The client left before the stream ended."
+        why_cut: str | None = _CLIENT_LEFT
         try:
             await asyncio.wait([relaying, leaving], return_when=asyncio.FIRST_COMPLETED)
             if relaying.done():
@@ -134,7 +135,9 @@ class Proxy:
             relaying.cancel()
             leaving.cancel()
             if recording:
-                await asyncio.shield(recording.end(why_cut))
+                # Many clients hang up as soon as they have the whole answer.
+                is_done = why_cut == _CLIENT_LEFT and recording.has_whole_answer
+                await asyncio.shield(recording.end(None if is_done else why_cut))
 
     def _request(self, scope: Scope, headers: Headers, url: str, body: bytes | None = None) -> httpx.Request:
         # A browser sends the cookies of every other server on this host.
@@ -174,7 +177,7 @@ class Proxy:
             self._upstream.look()
             return "The agent's connection broke in mid-stream."
         except OSError:
-            return "The client left before the stream ended."
+            return _CLIENT_LEFT
         finally:
             await response.aclose()
         return None

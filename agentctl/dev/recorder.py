@@ -187,6 +187,10 @@ class RecordedCall:
         reason = Message("", "agent", [Part("text", text)])
         return StatusUpdate("", "", Status("failed", message=reason), error=Code.INTERNAL_ERROR)
 
+    @property
+    def has_whole_answer(self) -> bool:
+        return self._checker.has_whole_answer
+
     async def end(self, why_cut: str | None = None) -> None:
         """End the recording. A stream that was cut on this side is not the agent's fault, so its end is not checked."""
         if self._has_ended:

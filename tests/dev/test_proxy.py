@@ -90,6 +90,31 @@ def test_bytes_pass_unchanged_and_before_the_agent_has_sent_the_rest(front, stub
     assert last().stdout.replace(b"\ndata: ", b"\n") == b"data: " + b"\n\n".join(frames) + b"\n\n"
 
 
+@pytest.mark.parametrize("answer", ["a whole stream", "a whole task", "half a stream"])
+def test_a_client_that_hangs_up_cuts_short_only_an_answer_that_was_not_whole(front, stub, last, answer):
+    operation, kind, body = {
+        "a whole stream": ("stream", "text/event-stream", sse(F.turn(F.token("Hi")))),
+        "a whole task": ("send", "application/json", json.dumps(envelope(F.task())).encode()),
+        "half a stream": ("stream", "text/event-stream", sse([F.task(), F.token("Hi")])),
+    }[answer]
+
+    def stall(handler):
+        handler.answer(body, kind=kind, extra_length=1)
+        stub.released.wait()
+
+    stub.on_post = stall
+    dev = front(stub.url)
+    client = dev.client()
+    with client.http.stream("POST", client.url, json=client.request(operation, client.message())) as response:
+        chunks, got = response.iter_raw(), b""
+        while got != body:
+            got += next(chunks)
+    dev.server.wait_for_log(r" in [\d.]+ m?s")
+    dev.server.process.terminate()
+    dev.server.process.wait()
+    assert (b"cut-short" in last("--pretty").stdout) == (answer == "half a stream")
+
+
 def test_faults_are_found_as_they_pass_and_kept(front, stub, last):
     body = sse([F.task(), F.token("Hi")]) + b"data: {'a': 1}\n\n"
     stub.on_post = lambda handler: handler.answer(body, kind="text/event-stream")
