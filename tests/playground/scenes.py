@@ -164,6 +164,11 @@ async def scenes(message: UserMessage, context: RunContext):
         case "tokens":
             for number in range(int(argument)):
                 yield f"word{number}" + ("\n\n" if number % 40 == 39 else " ")
+        case "pages":
+            for number in range(200):
+                if number == 100:
+                    await gate(argument)
+                yield f"Paragraph {number}. " + "word " * 60 + "\n\n"
         case "rows":
             for number in range(int(argument)):
                 yield {"row": number}

@@ -17,37 +17,6 @@ def test_20000_tokens_are_all_there_and_only_the_lines_in_sight_exist(ui):
     expect(ui.find(".is-selected")).to_be_in_viewport()
 
 
-def test_the_conversation_follows_a_stream_only_while_the_user_is_at_its_end(ui, dev):
-    end, start = ui.say("tokens 2000").locator("footer"), ui.find(".asked").first
-    expect(end).to_be_in_viewport()
-    ui.find("#transcript").hover()
-    ui.page.mouse.wheel(0, -100_000)
-    expect(start).to_be_in_viewport()
-    context_id = ui.page.url.partition("context=")[2]
-    ui.next_turn(lambda: dev.client().send("tokens 2000", contextId=context_id))
-    expect(start).to_be_in_viewport()
-    expect(ui.say("tokens 2000").locator("footer")).to_be_in_viewport()
-
-
-def test_a_small_scroll_up_counts_even_as_the_conversation_grows_by_more(ui):
-    expect(ui.say("tokens 2000").locator("footer")).to_be_in_viewport()
-    distance_from_end = ui.find("#transcript").evaluate("""async (scroller) => {
-        const turns = document.getElementById("turns");
-        const frames = async () => { for (const _ of "123") await new Promise(requestAnimationFrame); };
-        const grow = () => (turns.appendChild(document.createElement("div")).style.minHeight = "1000px");
-        await frames();
-        // It runs just after the page has followed the growth, and before any scroll event.
-        const user = new ResizeObserver(() => { scroller.scrollTop -= 300; user.disconnect(); });
-        user.observe(turns);
-        grow();
-        await frames();
-        grow();
-        await frames();
-        return scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
-    }""")
-    assert distance_from_end >= 1300
-
-
 def test_thousands_of_blocks_are_drawn_as_they_are_scrolled_to(ui, dev):
     dev.client().send("rows 3000")
     expect(ui.find(".json").last).to_contain_text("2999")

@@ -58,8 +58,6 @@ function draw() {
   $("stop").hidden = !(target || last?.isWorking);
   $("credential").hidden = !state.status?.credential;
   $("examples").hidden = Boolean(target);
-  $("text").style.height = "auto";
-  $("text").style.height = $("text").value ? `${$("text").scrollHeight}px` : "";
 }
 
 function drawExamples({ examples }) {
@@ -99,7 +97,6 @@ $("text").onkeydown = (event) => {
   event.preventDefault();
   submit();
 };
-$("text").oninput = draw;
 $("text").onpaste = (event) =>
   event.clipboardData.types.includes("text/plain") || takeFiles(event, event.clipboardData);
 $("conversation").ondragover = (event) => event.preventDefault();

@@ -7,19 +7,25 @@ const MARGIN = 16;
 const NEAR_END = 200; // a stream moves the end while the user scrolls toward it
 
 const scroller = $("transcript");
-let isAtEnd = true;
+let isAtEnd;
 let pinned = null; // heights above it are only guesses until they are drawn, so it may have to be found again
 let lastTop = 0;
 
 const rest = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
 
+/** At the end, the browser must not scroll to make up for a change above: that would look like the user's move. */
+function setAtEnd(value) {
+  isAtEnd = value;
+  scroller.style.overflowAnchor = isAtEnd ? "none" : "";
+}
+
 function settle() {
   if (pinned) {
-    isAtEnd &&= rest() < 2;
+    setAtEnd(isAtEnd && rest() < 2);
     const [box, view] = [pinned.getBoundingClientRect(), scroller.getBoundingClientRect()];
     const [above, below] = [box.top - view.top - MARGIN, box.bottom - view.bottom + MARGIN];
     if (!box.height || above * below <= 0) return;
-    isAtEnd = false;
+    setAtEnd(false);
     scroller.scrollTop += above < 0 ? Math.max(above, below) : Math.min(above, below);
   } else if (isAtEnd) {
     scroller.scrollTop = scroller.scrollHeight;
@@ -35,7 +41,7 @@ export function reveal(target) {
 
 scroller.onscroll = () => {
   const isClosingIn = state.turns.at(-1)?.isWorking && rest() < NEAR_END;
-  isAtEnd = rest() < 2 || (scroller.scrollTop >= lastTop && (isAtEnd || isClosingIn));
+  setAtEnd(rest() < 2 || (scroller.scrollTop >= lastTop && (isAtEnd || isClosingIn)));
   lastTop = scroller.scrollTop;
 };
 for (const name of ["wheel", "pointerdown", "keydown"]) {
@@ -46,7 +52,12 @@ const resizes = new ResizeObserver(settle);
 resizes.observe(scroller);
 resizes.observe($("turns"));
 
+// Shorter content pulls the scroll up, and may be longer again by the time that the scroll event says so.
+const changes = new MutationObserver(() => (lastTop = Math.min(lastTop, scroller.scrollTop + rest())));
+changes.observe($("turns"), { childList: true, characterData: true, subtree: true });
+
+setAtEnd(true);
 on("cleared sent", () => {
-  isAtEnd = true;
+  setAtEnd(true);
   reveal(null);
 });
