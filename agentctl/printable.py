@@ -27,7 +27,7 @@ class Redactor:
 
     def __init__(self) -> None:
         self.secrets: set[str] = set()
-        self._pattern = ""
+        self.pattern = ""
 
     def hide(self, *secrets: str) -> None:
         from json import dumps
@@ -39,13 +39,13 @@ class Redactor:
                 self.secrets |= {secret, quote(secret, ""), dumps(secret)[1:-1], in_json, in_json.replace("/", "\\/")}
         # A secret of digits is left alone within a longer number, and where it is a number in JSON.
         forms = sorted(self.secrets, key=len, reverse=True)
-        self._pattern = "|".join(rf"(?<![\d.]){s}(?![\d,}}\]])" if s.isdigit() else re.escape(s) for s in forms)
+        self.pattern = "|".join(rf"(?<![\d.]){s}(?![\d,}}\]])" if s.isdigit() else re.escape(s) for s in forms)
 
     def text(self, text: str) -> str:
-        return re.sub(self._pattern, REDACTED, text) if self._pattern else text
+        return re.sub(self.pattern, REDACTED, text) if self.pattern else text
 
     def data(self, data: bytes) -> bytes:
-        return re.sub(self._pattern.encode(), REDACTED.encode(), data) if self._pattern else data
+        return re.sub(self.pattern.encode(), REDACTED.encode(), data) if self.pattern else data
 
 
 class StreamRedactor:

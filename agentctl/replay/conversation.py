@@ -1,8 +1,10 @@
 """A conversation as it is saved for a test, and its file. It has no times, and tokens stand in for its ids."""
 
 import json
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -160,21 +162,26 @@ def strings_in(document: Any) -> Iterator[tuple[Any, Any]]:
                 pending.append(value)
 
 
-def rewritten(turn: Turn, change: Callable[[str], str]) -> Turn:
-    """Return a copy of a turn in which `change` has been made to all that people and programs wrote."""
+def rewritten(turn: Turn, pattern: re.Pattern[str], substitute: Callable[[re.Match[str]], str]) -> Turn:
+    """Return a copy of a turn with each match replaced, in all that people and programs wrote."""
     document = msgspec.to_builtins(turn, builtin_types=[bytes])
     for call in document.get("calls", ()):
-        # A model's tokens may split what is to be changed. Then they become one.
-        runs = [(is_text, list(run)) for is_text, run in groupby(call.get("items", ()), lambda x: isinstance(x, str))]
-        for is_text, run in runs:
-            if is_text and change(text := "".join(run)) != text:
-                run[:] = [text]
-        call["items"] = [item for _, run in runs for item in run]
+        runs = groupby(call.get("items", ()), lambda item: isinstance(item, str))
+        call["items"] = [item for is_text, run in runs for item in (_unsplit([*run], pattern) if is_text else run)]
     for container, key in strings_in(document):
-        container[key] = change(container[key])
+        container[key] = pattern.sub(substitute, container[key])
     for kept, copy in zip([turn, *turn.calls], [document, *document.get("calls", ())], strict=True):
         copy |= {name: getattr(kept, name) for name in ("state", "kind", "stage", "artifact_seed") if name in copy}
     return msgspec.convert(document, Turn, builtin_types=[bytes])
+
+
+def _unsplit(tokens: list[str], pattern: re.Pattern[str]) -> list[str]:
+    """Move each match that spans tokens into the first. None is dropped, because a replay goes by their number."""
+    text, ends = "".join(tokens), list(accumulate(map(len, tokens)))
+    for match in pattern.finditer(text):
+        first, last = bisect_right(ends, match.start()), bisect_left(ends, match.end())
+        ends[first:last] = [match.end()] * (last - first)
+    return [text[start:end] for start, end in pairwise([0, *ends])]
 
 
 def read_conversation(file: Path) -> Conversation:

@@ -14,6 +14,7 @@ _NAME = (
     r"|[\w-]*?(?:api|access|private|secret|signing|refresh|auth|session|bearer|id)[_-]?(?:key|token))"
 )
 _SECRET_KEY = re.compile(_NAME, re.IGNORECASE)
+_NOTHING = "(?!)"
 _SHORTEST_TOKEN = 16  # A field that is just called `token` may hold a word of a model's, or a coin's name.
 _IN_TEXT = [
     re.compile(pattern)
@@ -35,8 +36,9 @@ class CredentialFilter:
     def __init__(self, variables: Mapping[str, str], *conversations: Conversation) -> None:
         secrets = secrets_among(variables)
         secrets |= {secret for conversation in conversations for secret in _secrets_in(conversation)}
-        self._redactor = Redactor()
-        self._redactor.hide(*secrets - {REDACTED})
+        redactor = Redactor()
+        redactor.hide(*secrets - {REDACTED})
+        self._pattern = re.compile(redactor.pattern or _NOTHING)
 
     def left_out_of(self, conversation: Conversation) -> Conversation:
         turns = [self.left_out_of_turn(turn) for turn in conversation.turns]
@@ -45,7 +47,7 @@ class CredentialFilter:
         return replace(conversation, turns=turns)
 
     def left_out_of_turn(self, turn: Turn) -> Turn:
-        turn = rewritten(turn, self._redactor.text)
+        turn = rewritten(turn, self._pattern, lambda _: REDACTED)
         # A value that is too short to look for everywhere still goes from its own field.
         values = [turn.metadata, turn.request_metadata, turn.claims, *(item.data for item in turn.message)]
         for container, key in strings_in([*values, *([call.value, call.items] for call in turn.calls)]):

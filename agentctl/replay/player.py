@@ -95,8 +95,7 @@ class Player:
             if turn.artifact_seed:
                 self._stamps.seeds[task_id] = turn.artifact_seed
         self._turns = [
-            rewritten(turn, lambda text: _TOKEN.sub(lambda token: ids.get(token[0], token[0]), text))
-            for turn in conversation.turns
+            rewritten(turn, _TOKEN, lambda token: ids.get(token[0], token[0])) for turn in conversation.turns
         ]
         self._reader = LogReader(self._context_id)
         self._playing = 0  # This is the index of the turn.

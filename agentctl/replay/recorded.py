@@ -125,8 +125,8 @@ class LogReader:
         seen = Turn(message=[], output=list(_output(reply, origins)), state=reply.state)
         if reply.state in WAITING:
             seen.question = [replace(_item(part), origin=origins.frames[-1]) for part in as_seen(notice)]
-        seen = rewritten(seen, lambda text: self._ids.sub(self._in_output, text))
-        asked = rewritten(asked, lambda text: self._ids.sub(self._in_call, text))
+        seen = rewritten(seen, self._ids, self._in_output)
+        asked = rewritten(asked, self._ids, self._in_call)
         return replace(asked, output=seen.output, question=seen.question)
 
     def _learn_ids(self, task_id: str, number: int, sent: Message, effects: list[Effect], origins: "_Origins") -> None:

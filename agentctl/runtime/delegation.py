@@ -40,7 +40,8 @@ from agentctl.runtime.forwarding import Forwarder, SpeakingOrder, Ticket
 from agentctl.runtime.order import Recorded
 from agentctl.runtime.outcomes import dump_error, load_error
 from agentctl.runtime.replay import TIMEOUT_MARGIN, diverged
-from agentctl.runtime.steps import Call, is_catching_up
+from agentctl.runtime.step_record import Call
+from agentctl.runtime.steps import is_catching_up
 from agentctl.store.rows import DELEGATE
 from agentctl.transcript.reply import News, Reply, reply_of
 

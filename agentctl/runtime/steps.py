@@ -2,12 +2,10 @@
 
 import asyncio
 import threading
-import zlib
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from itertools import count
 from typing import Any, NoReturn, Protocol
 from weakref import WeakKeyDictionary
@@ -24,10 +22,9 @@ from agentctl.runtime.driver import asks
 from agentctl.runtime.order import MAIN, OutputOrder, ResultOrder, digest_of
 from agentctl.runtime.outcomes import ResultCodec, dump_error, load_error
 from agentctl.runtime.replay import diverged
-from agentctl.store.records import encode
+from agentctl.runtime.step_record import Call, StepRecord, inputs_of
 
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 0.1, 10
-_PLAIN_TYPES = frozenset({str, bytes, int, float, bool})
 
 
 class StepHost(Protocol):
@@ -78,38 +75,6 @@ class Playback(Protocol):
     def is_live(self) -> bool: ...
 
 
-class Call:
-    """One call, with what the log has of it. `effect` is its latest entry, or else the pattern for its first."""
-
-    def __init__(self, effect: Effect, position: int | None = None) -> None:
-        self.effect = effect
-        self.position = position  # This is where the log has its outcome, or None if it has none.
-        self.items: list[Any] = []
-        self.stored_items = self.read = 0
-        self.is_used = False  # This run has had the result of this `once`.
-        self.emitted = effect.emitted
-        self.unsent = deque(self.emitted)  # The record has these, and this run has yet to send them.
-        self.is_catching_up = False
-        self.parent: Call | None = None
-        self.branch = MAIN
-
-    @property
-    def name(self) -> str:
-        effect = self.effect
-        return f"{effect.scope}{effect.kind} {effect.key!r} {effect.number}/"
-
-    def entry(self, stage: Any, value: Any = None) -> Effect:
-        effect, items, self.stored_items = self.effect, self.items[self.stored_items :], len(self.items)
-        emitted = self.settled_events() if stage == "paused" else self.emitted
-        known = effect.kind, effect.scope, effect.number, effect.inputs
-        self.effect = Effect(effect.key, stage, value, *known, items or None).with_emitted(emitted)
-        return self.effect
-
-    def settled_events(self) -> list[tuple[int, Event]]:
-        """Return what a stream emitted before its latest item."""
-        return [each for each in self.emitted if each[0] < len(self.items)]
-
-
 _enclosing: ContextVar[Call | None] = ContextVar("enclosing", default=None)
 
 
@@ -137,50 +102,6 @@ def is_catching_up() -> bool:
     return call is not None
 
 
-class _Series:
-    """The calls that share a key. They are told apart by their order, and in child tasks first by their inputs."""
-
-    def __init__(self) -> None:
-        self.recorded: dict[int, Call] = {}
-        self.by_inputs: defaultdict[str | None, deque[int]] = defaultdict(deque)
-        self._taken: set[int] = set()
-        self._given_away: set[str] = set()  # Calls with these inputs have gone to calls with others.
-        self._lowest = self._next_new = 0
-        self._inputs_repeat = False
-
-    def next_number(self, key: str, inputs: str | None) -> int:
-        same = self.by_inputs.get(inputs) if inputs else None
-        while same and same[0] in self._taken:
-            same.popleft()
-        if same:
-            self._inputs_repeat, number = True, same.popleft()
-        elif inputs in self._given_away:
-            raise diverged(f"reached its concurrent steps {key!r} in another order")
-        elif inputs and self._inputs_repeat:  # What is recorded belongs to other branches.
-            while self._next_new in self._taken or self._next_new in self.recorded:
-                self._next_new += 1
-            number = self._next_new
-        else:  # The inputs may hold what is new in each run, such as the time.
-            while self._lowest in self._taken:
-                self._lowest += 1
-            number = self._lowest
-            if (call := self.recorded.get(number)) and call.effect.inputs and call.position is not None:
-                self._given_away.add(call.effect.inputs)
-        self._taken.add(number)
-        return number
-
-
-def _inputs_of(function: Any) -> str | None:
-    """Return a digest of the strings and numbers that a function carries with it."""
-    values = [*function.args, *function.keywords.values()] if isinstance(function, partial) else []
-    values += getattr(function, "__defaults__", None) or ()
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # The variable has no value yet.
-            values.append(cell.cell_contents)
-    plain = [value for value in values if type(value) in _PLAIN_TYPES]
-    return f"{zlib.crc32(ascii(plain).encode()):x}" if plain else None
-
-
 class Steps:
     """The calls of one run. The public methods give an awaitable on the event loop, and elsewhere the result."""
 
@@ -191,30 +112,12 @@ class Steps:
         self._run = run
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
-        self._series: defaultdict[tuple[str, str, str], _Series] = defaultdict(_Series)
-        self._onces: dict[str, Call] = {}
+        self._record = StepRecord(recorded, is_rewritten=playback is not None)
+        self._onces = self._record.onces
         self._open_streams: dict[Call, object] = {}  # This has the asyncio task or the thread that reads each.
-        self._digests: dict[Call, tuple[int, int]] = {}
         self._results = ResultOrder(run.order)
         self._branches: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._namesakes: defaultdict[str, Iterator[int]] = defaultdict(count)
-        for position, entry in enumerate(recorded):
-            if type(entry) is Effect:
-                self._recall(entry, position)
-
-    def _recall(self, effect: Effect, position: int) -> None:
-        call = Call(effect, None if effect.stage == "started" else position)
-        if effect.kind == "once":
-            self._onces[effect.key] = call
-            return
-        series = self._series[effect.kind, effect.scope, effect.key]
-        if earlier := series.recorded.get(effect.number):
-            call.items = earlier.items
-        else:
-            series.by_inputs[effect.inputs].append(effect.number)
-        call.items += effect.items or ()
-        call.stored_items = len(call.items)
-        series.recorded[effect.number] = call
 
     def begin(self, kind: EffectKind, key: str, function: object, within: Call | None = None) -> Call:
         """Return the next call with this key. It is numbered now, because an await may come in any order."""
@@ -224,13 +127,11 @@ class Steps:
             # A stream that starts again may give other items, and the steps that it led to are then others too.
             reading = [call for call, other in self._open_streams.items() if other is reader and call.parent is parent]
             streams = [call for call in reading if call is not parent]
-            scope = (parent.name if parent else "") + "".join(map(self._progress_of, streams))
-            series, inputs = self._series[kind, scope, key], None if self._run.is_main() else _inputs_of(function)
-            number = series.next_number(key, inputs)
-            if not (call := series.recorded.pop(number, None)):
-                call = Call(Effect(key, "started", None, kind, scope, number, inputs))
-                if inputs:  # If it never ends, a replay must still know which number was its own.
-                    calling.soon(self._run.note_effect, call.effect)
+            scope = (parent.name if parent else "") + "".join(map(Call.progress, streams))
+            inputs = None if self._run.is_main() else inputs_of(function)
+            call, is_new = self._record.next_call(kind, scope, key, inputs)
+            if is_new and inputs:  # If it never ends, a replay must still know which number was its own.
+                calling.soon(self._run.note_effect, call.effect)
         call.parent = parent
         if self._playback:
             self._playback.note_call(call.effect)
@@ -263,12 +164,6 @@ class Steps:
         """Stop a conversation that is being played again before it makes a call that it may not."""
         if self._playback and self._playback.forbids(effect):
             await calling.on_loop(self._run.halt(f"The record has no {effect.kind} {effect.key!r}."))
-
-    def _progress_of(self, stream: Call) -> str:
-        counted, digest = self._digests.get(stream, (0, 0))
-        read = stream.items[counted : stream.read]
-        self._digests[stream] = stream.read, (digest := zlib.crc32(b"".join(map(encode, read)), digest))
-        return f"after {digest:x}/"
 
     @contextmanager
     def inside(self, call: Call, ids: Callable[[], str] | None = None) -> Iterator[None]:
@@ -385,7 +280,6 @@ class Steps:
         finally:
             with self._lock:
                 del self._open_streams[call]
-                self._digests.pop(call, None)
             if items:
                 await items.close()
 

@@ -361,3 +361,52 @@ def test_an_agent_with_one_branch_records_no_switch(record):
 
     assert "switches" not in record(agent, "go", team={"child": child})
     assert "switches" in record(agent_of(steps_take_turns), "go")
+
+
+async def a_stream_emits_around_a_secret(context, secret):
+    async def model():
+        for token in ["a ", secret[:4], secret[4:6], f"{secret[6:]} "]:
+            yield token
+        await context.emit("b ")
+        yield "c "
+        await context.emit("d ")
+        yield "e"
+
+    async for token in context.stream("model", model):
+        await context.emit(token)
+
+
+async def a_step_follows_each_item(context, secret):
+    async for token in context.stream("model", lambda: ["a ", secret[:4], secret[4:], " b"]):
+        await context.emit(token)
+        await context.step("log", lambda: None)
+
+
+async def streams_take_turns_around_a_secret(context, secret):
+    async def branch(name, tokens):
+        async def model():
+            for number, token in tokens.items():
+                await script.beats[number].wait()
+                yield token
+                script.beats[number + 1].set()
+
+        async for token in context.stream(name, model):
+            await context.emit(token)
+
+    script = Script(context)
+    await asyncio.gather(branch("one", {0: "a ", 2: secret, 3: " c ", 5: "e"}), branch("two", {1: "b ", 4: "d "}))
+
+
+@pytest.mark.usefixtures("no_wait_is_given_up")
+@pytest.mark.parametrize(
+    "scene", [a_stream_emits_around_a_secret, a_step_follows_each_item, streams_take_turns_around_a_secret]
+)
+@pytest.mark.parametrize("secret", ["hunter22", None])
+def test_a_stream_with_a_secret_or_an_id_plays_the_same(record, replay, scene, secret):
+    async def agent(context: RunContext):
+        await scene(context, secret or context.task_id)
+
+    saved = record(agent, "go", variables={"API_KEY": "hunter22"})
+    assert ("[redacted]" if secret else "{task-id-1}") in saved
+    assert "hunt" not in saved
+    assert as_text(replay(agent)).endswith(" the same.")
