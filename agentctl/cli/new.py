@@ -87,7 +87,10 @@ def _show_wrapped(wrapped: "Wrapped") -> None:
 
     executor, file = wrapped
     note(f"Wrote {file}, which serves {executor.name} from {executor.file}.", "bold green")
-    note("Its card has what your AgentCard says outright. Add what that computes, and its security.", "")
+    if executor.card:
+        note("Its card has what your AgentCard says outright. Add what that computes, and its security.", "")
+    else:
+        note("Its card has little more than a name. Add a description, skills and any security.", "")
     if executor.parameters:
         note(f"Fill in what {executor.name} needs: {', '.join(executor.parameters)}.", "bold yellow")
     _show_steps(steps_to_run(file))

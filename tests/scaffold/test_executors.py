@@ -44,7 +44,10 @@ def test_it_names_what_the_constructor_needs(tmp_path):
     (tmp_path / "src/app").mkdir(parents=True)
     source = "class Mine(a2a.AgentExecutor):\n    def __init__(self, runner, n=1, *, card): ..."
     (tmp_path / "src/app/run.py").write_text(source)
-    assert "Fill in what Mine needs: runner, card." in agentctl("new", ".", cwd=tmp_path).stderr
+    said = agentctl("new", ".", cwd=tmp_path).stderr
+    assert "Fill in what Mine needs: runner, card." in said
+    assert "Add a description, skills" in said
+    assert "your AgentCard" not in said
     written = (tmp_path / "agent.py").read_text()
     assert "from app.run import Mine" in written
     assert "Mine(runner=..., card=...)" in written
