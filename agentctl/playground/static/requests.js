@@ -16,13 +16,16 @@ let rows = new Map();
 let timer;
 let refusalsSeen = 0;
 
+// Numbers start again when dev does, and a coarse clock gives two calls one time.
+const keyOf = ({ number, time }) => `${number} ${time}`;
+
 async function load() {
   clearTimeout(timer);
   if (state.view !== "requests") return;
   const exchanges = await getJson("requests").catch(() => null);
   if (exchanges) {
-    rows = new Map(exchanges.map((exchange) => [exchange.time, drawRow(exchange)]));
-    for (const row of [...list.children]) if (!rows.has(row.time)) row.remove();
+    rows = new Map(exchanges.map((exchange) => [keyOf(exchange), drawRow(exchange)]));
+    for (const row of [...list.children]) if (!rows.has(row.key)) row.remove();
     [...rows.values()].forEach((row, index) => list.children[index] === row || list.insertBefore(row, list.children[index]));
   }
   clearTimeout(timer);
@@ -31,7 +34,7 @@ async function load() {
 
 function drawRow(exchange) {
   const { number, time, what, status, isRefused, outcome, client } = exchange;
-  const row = rows.get(time) ?? h("details.exchange", { time }, h("summary"), h("div.entry"));
+  const row = rows.get(keyOf(exchange)) ?? h("details.exchange", { key: keyOf(exchange) }, h("summary"), h("div.entry"));
   row.ontoggle = () => row.open && drawBodies(row, number);
   if (row.facts === JSON.stringify(exchange)) return row;
   row.facts = JSON.stringify(exchange);
