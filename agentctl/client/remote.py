@@ -213,7 +213,7 @@ class RemoteAgent(ListingPeer):
         message = call.message if isinstance(call, calls.Send) else None
         if message and message.task_id and not message.context_id and self.endpoint.version == "0.3":
             with suppress(RefusedError):  # Without it, a2a-sdk 0.3 would move the task to a new context.
-                message.context_id = (await self.get(message.task_id)).result.context_id or None
+                message.context_id = (await self.get(message.task_id, history_length=0)).result.context_id or None
         loss, number, is_bare, is_stream = "", 0, True, _is_stream(call)
         codec, redactor = self.endpoint.codec, self.transport.credentials.redactor
         async with aclosing(self._documents(call)) as documents:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.peers import Frames, Stub, card, heed_ctrl_c, sse, start_own
+from tests.support.peers import Frames, Stub, card, envelope, heed_ctrl_c, sse, start_own
 from tests.support.processes import AGENTCTL, agentctl
 from tests.support.requirements import unix_only
 
@@ -54,6 +54,19 @@ def test_an_answer_is_sent_to_an_agent_whose_get_does_not_work(status):
         )
         done = agentctl("send", "Yes", "-a", stub.url, "--task-id", "t", "--context-id", "c")
     assert (done.returncode, done.stdout) == (0, "Hi.\n")
+
+
+@pytest.mark.parametrize("flags", [[], ["--stream"]])
+def test_an_answer_on_0_3_gets_the_task_once_and_without_its_history(flags):
+    with Stub() as stub:
+        usual, task = stub.on_post, f.task("input-required")
+        stub.on_post = lambda post: (
+            usual(post) if "message" in stub.requests[-1].body["params"] else post.answer(envelope(task))
+        )
+        assert agentctl("send", "Yes", "-a", stub.url, "--task-id", task["id"], *flags).stdout == "Hi.\n"
+    got, sent = (seen.body["params"] for seen in stub.requests if seen.body)
+    assert got == {"id": task["id"], "historyLength": 0}
+    assert sent["message"]["contextId"] == task["contextId"]
 
 
 @pytest.mark.parametrize(("status", "suggests_the_old_version"), [(200, True), (400, True), (413, False)])

@@ -33,7 +33,8 @@ async def show_turn(reply: Reply, peer: Peer, call: Send) -> None:
     if call.message.task_id and not (call.stream and peer.streams):
         with suppress(CallError):  # An agent that cannot give the task may still take the message.
             task = (await peer.get(call.message.task_id, history_length=0)).result
-            earlier = task.artifacts if isinstance(task, Task) else None
+            if isinstance(task, Task):
+                earlier, call.message.context_id = task.artifacts, call.message.context_id or task.context_id or None
     await show_reply(reply, peer.send(call), earlier or ())
 
 
