@@ -4,6 +4,14 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+# A copy button says how it went only for a moment, which a poll can miss.
+WATCH_LABEL = """(button) => ({
+    next: new Promise((resolve) => {
+        const note = () => resolve({ label: button.textContent, size: getComputedStyle(button).fontSize });
+        new MutationObserver(note).observe(button, { characterData: true, subtree: true });
+    }),
+})"""
+
 
 class Playground:
     def __init__(self, page, faults):
@@ -41,9 +49,13 @@ class Playground:
             link.click()
         return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
-    def copy(self, button):
+    def label_after_click(self, button):
+        watch = button.evaluate_handle(WATCH_LABEL)
         button.click()
-        expect(self.button("Copied")).to_be_visible()
+        return watch.evaluate("watch => watch.next")
+
+    def copy(self, button):
+        assert self.label_after_click(button)["label"] == "Copied"
         return self.page.evaluate("navigator.clipboard.readText()")
 
 

@@ -79,9 +79,7 @@ def test_on_a_narrow_screen_the_frame_buttons_and_copy_show_what_they_did(visit,
     ui = visit(dev, width=460)
     ui.say("say hello").get_by_role("button", name="5 frames").click()
     expect(ui.find("#detail h2")).to_be_visible()
-    ui.find("#curl").click()
-    expect(ui.find("#curl")).to_have_text("Copied")
-    expect(ui.find("#curl")).to_have_css("font-size", "13px")
+    assert ui.label_after_click(ui.find("#curl")) == {"label": "Copied", "size": "13px"}
 
 
 def test_every_clients_requests_are_listed_with_what_they_got(ui, dev):
