@@ -131,7 +131,6 @@ def graph_project(tmp_path):
     return tmp_path / "shop"
 
 
-@pytest.mark.timeout(600)  # mypy reads all of LangChain and the OpenAI client, with no cache.
 def test_the_langgraph_template_passes_its_tests_and_mypy(graph_project):
     python = python_of("langgraph")
     mypy = [sys.executable, "-m", "mypy", "--python-executable", python, "--check-untyped-defs", "."]

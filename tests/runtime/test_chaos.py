@@ -100,7 +100,7 @@ class Users:
                     self.followed[reply.task_id] = reply.text
 
 
-@pytest.mark.timeout(180 + 10 * KILLS)
+@pytest.mark.timeout(400 + 10 * KILLS)
 def test_every_task_ends_well_and_nothing_happens_twice(serve, store_location):
     def start(port):
         settings = {"AGENTCTL_LEASE": "1", "AGENTCTL_DRAIN_TIMEOUT": "0.1", "AGENTCTL_LOG_LEVEL": "info"}

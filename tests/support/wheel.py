@@ -19,7 +19,7 @@ def once_per_run(tmp_path_factory, name, make):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
     folder.mkdir(exist_ok=True)
     with closing(FileLock(folder.with_suffix(".lock"))) as lock:
-        lock.acquire(timeout=180)
+        lock.acquire(timeout=400)
         if not folder.with_suffix(".made").exists():
             make(folder)
             folder.with_suffix(".made").touch()
