@@ -209,7 +209,7 @@ class FunctionRunner(TaskRunner):
         return events
 
     def emit(self, events: Sequence[Event], branch: str | None = MAIN) -> Awaitable[object] | None:
-        if self._order and self._order.is_followed and branch is not None:
+        if self._order and branch is not None and self._order.may_hold_back(branch):
             return self._emit_in_order(self._order, events, branch)
         if self._replay or self._overlap or self._floor.locked():
             return self._emit_in_turn(events, branch)

@@ -89,9 +89,8 @@ class OutputOrder:
         self._watching: asyncio.Task[None] | None = None
         self._patience = PATIENCE + seconds
 
-    @property
-    def is_followed(self) -> bool:
-        return bool(self._stops) or self._asker is not None
+    def may_hold_back(self, branch: str) -> bool:
+        return bool(self._stops) or self._asker not in (None, branch)
 
     @property
     def is_interleaved(self) -> bool:
@@ -112,7 +111,7 @@ class OutputOrder:
             return None
         before, sent = self._speaker, self._sent[branch]
         self._sent[branch] = sent + size
-        if self.is_followed:
+        if self._stops or self._asker is not None:
             self.progress += self._is_recorded(branch, sent)
             waiting = self._waiting[branch]
             while waiting and waiting[0][0] <= self._sent[branch]:
