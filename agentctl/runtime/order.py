@@ -90,7 +90,7 @@ class OutputOrder:
         self._patience = PATIENCE + seconds
 
     def may_hold_back(self, branch: str) -> bool:
-        return bool(self._stops) or self._asker not in (None, branch)
+        return self.is_interleaved or self._asker not in (None, branch)
 
     @property
     def is_interleaved(self) -> bool:
@@ -111,7 +111,7 @@ class OutputOrder:
             return None
         before, sent = self._speaker, self._sent[branch]
         self._sent[branch] = sent + size
-        if self._stops or self._asker is not None:
+        if self.is_interleaved or self._asker is not None:
             self.progress += self._is_recorded(branch, sent)
             waiting = self._waiting[branch]
             while waiting and waiting[0][0] <= self._sent[branch]:

@@ -34,7 +34,9 @@ async def show_turn(reply: Reply, peer: Peer, call: Send) -> None:
         with suppress(CallError):  # An agent that cannot give the task may still take the message.
             task = (await peer.get(call.message.task_id, history_length=0)).result
             if isinstance(task, Task):
-                earlier, call.message.context_id = task.artifacts, call.message.context_id or task.context_id or None
+                earlier = task.artifacts
+                # Without this, a client on 0.3 would get the task again for its context.
+                call.message.context_id = call.message.context_id or task.context_id or None
     await show_reply(reply, peer.send(call), earlier or ())
 
 
