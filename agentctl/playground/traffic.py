@@ -43,6 +43,7 @@ class Exchange:
         self._time = time.time()
         self._request, self._response = _Body(), _Body()
         self._status = 0
+        self._length: bytes | None = None  # A client that has this many bytes may hang up before the response ends.
         self._error = b""  # This is the piece of the response that holds an error.
         self._is_whole = False
 
@@ -60,11 +61,11 @@ class Exchange:
         assert self._ends
         await self._ends[1](message)
         if message["type"] == "http.response.start":
-            self._status = message["status"]
+            self._status, self._length = message["status"], dict(message.get("headers", ())).get(b"content-length")
             return
         piece = message.get("body", b"")
         self._response.add(piece)
-        self._is_whole = not message.get("more_body")
+        self._is_whole = not message.get("more_body") or self._length == b"%d" % self._response.size
         self._error = piece[:MAX_BODY] if _ERROR.match(piece[:400]) else self._error
 
     def close(self) -> None:
